@@ -1,0 +1,19 @@
+// The kernels that the dispatcher gets, by family. register_operators installs them all.
+#pragma once
+
+namespace torch {
+class Library;
+}
+
+namespace systolic::aten {
+
+void register_operators();
+
+void register_tensor_kernels(torch::Library& library);
+void register_copy_kernels(torch::Library& library);
+void register_data_dependent_kernels(torch::Library& library);
+void register_foreach_kernels(torch::Library& library);
+void register_lowerings(torch::Library& library);
+void register_attention();
+
+}  // namespace systolic::aten

@@ -1,0 +1,12 @@
+// The strides that the CPU would give a result. They cost nothing here, but decide which views of it are possible.
+#pragma once
+
+#include "aten/reference.h"
+#include "lowering/lowering.h"
+
+namespace systolic::aten {
+
+// Always dense.
+c10::DimVector result_strides(lowering::Style style, Arguments arguments, c10::IntArrayRef sizes);
+
+}  // namespace systolic::aten

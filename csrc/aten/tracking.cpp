@@ -1,0 +1,60 @@
+#include "aten/tracking.h"
+
+#include <ATen/SequenceNumber.h>
+#include <torch/csrc/autograd/engine.h>
+
+#include "base/counters.h"
+#include "base/host.h"
+#include "base/memo.h"
+#include "base/settings.h"
+#include "device/boundary.h"
+#include "graph/graph.h"
+#include "runtime/verifier.h"
+
+namespace systolic::aten {
+namespace {
+
+using torch::autograd::Engine;
+
+// By autograd's sequence number.
+Memo<const std::string>& forward_sites = *new Memo<const std::string>(65536);
+
+void end_backward() {
+  device::at_boundary([] {
+    for (graph::Graph* graph : graph::Graph::all()) graph->end_backward("the end of a backward pass");
+  });
+}
+
+}  // namespace
+
+void note_operator() {
+  counters.ops.fetch_add(1, std::memory_order_relaxed);
+  static std::atomic<int> watched = -1;
+  int task = torch::autograd::get_current_graph_task_id();
+  if (task >= 0 && watched.load(std::memory_order_relaxed) < task && watched.exchange(task) != task) {
+    Engine::get_default_engine().queue_callback(end_backward);
+  }
+}
+
+graph::Site site_for(const graph::Kernel& kernel) {
+  if (kernel.checks.empty() && settings().dump_dir.empty() && !runtime::is_verifying()) [[likely]] return nullptr;
+  if (auto node = torch::autograd::get_current_node()) {
+    if (graph::Site forward = forward_sites.find(Digest().add(node->sequence_nr()))) return forward;
+  }
+  std::string line = host::hooks.line();
+  if (line.empty()) return nullptr;
+  auto site = std::make_shared<const std::string>(std::move(line));
+  // An operator's node is made just before its kernel runs, so the first line for a number is the right one.
+  forward_sites.obtain(Digest().add(at::sequence_number::peek() - 1), [&] { return site; });
+  return site;
+}
+
+bool has_backward_run() {
+  // The engine has no accessor for this.
+  struct Insider : Engine {
+    using Engine::thread_pool_shared_;
+  };
+  return Engine::get_default_engine().*(&Insider::thread_pool_shared_) != nullptr;
+}
+
+}  // namespace systolic::aten

@@ -1,0 +1,36 @@
+// What the lower layers need from the program that embeds them, without knowing that it is Python.
+#pragma once
+
+#include <string>
+#include <vector>
+
+namespace systolic::host {
+
+struct Hooks {
+  // Gives up the interpreter's lock if this thread holds it, and returns what `resume` needs.
+  void* (*pause)() = [] { return static_cast<void*>(nullptr); };
+  void (*resume)(void*) = [](void*) {};
+  // Throws if the user has interrupted the program.
+  void (*poll)() = [] {};
+  // "train.py:41, in forward", or empty on a thread that runs no user code.
+  std::string (*line)() = [] { return std::string(); };
+};
+
+inline Hooks hooks;
+
+// Lets other threads run while this one waits. Take it before any lock that is held across a wait.
+class Paused {
+ public:
+  Paused() : token_(hooks.pause()) {}
+  Paused(const Paused&) = delete;
+  ~Paused() { hooks.resume(token_); }
+
+ private:
+  void* token_;
+};
+
+// Any thread may warn, under any lock: the message is queued until a call returns to the user.
+void warn(std::string message);
+std::vector<std::string> take_warnings();
+
+}  // namespace systolic::host

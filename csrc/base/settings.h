@@ -1,0 +1,26 @@
+// The SYSTOLIC_* environment variables, read once, when the device is first used.
+#pragma once
+
+#include <cstdint>
+#include <string>
+
+namespace systolic {
+
+struct Settings {
+  std::string plugin;  // "tpu", "cpu", a path, or empty to choose by the hardware.
+  int devices = 1;
+  bool fallback_is_error = false;
+  std::string verify;
+  std::string dump_dir;
+  std::string cache_dir;  // Empty when the disk cache is off.
+  uint64_t cache_bytes = uint64_t{4} << 30;
+  int cache_programs = 1024;
+};
+
+// Throws for a bad value, and reads the environment again on the next call.
+const Settings& settings();
+
+// Empty when the variable is not set.
+std::string environment(const char* name);
+
+}  // namespace systolic

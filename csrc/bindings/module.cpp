@@ -1,0 +1,128 @@
+// torch_systolic._C. Its signatures are in src/torch_systolic/_C.pyi.
+#include <pybind11/pybind11.h>
+#include <pybind11/stl.h>
+#include <torch/csrc/Exceptions.h>
+#include <torch/csrc/utils/pybind.h>
+
+#include "aten/decomposition.h"
+#include "aten/precision.h"
+#include "aten/registration.h"
+#include "aten/tracking.h"
+#include "base/counters.h"
+#include "base/settings.h"
+#include "bindings/interpreter.h"
+#include "device/boundary.h"
+#include "device/generator.h"
+#include "device/hooks.h"
+#include "graph/explain.h"
+#include "graph/graph.h"
+#include "pjrt/discovery.h"
+#include "runtime/client.h"
+#include "runtime/disk_cache.h"
+#include "runtime/pool.h"
+#include "runtime/verifier.h"
+
+namespace systolic::bindings {
+namespace {
+
+namespace py = pybind11;
+using namespace py::literals;
+
+void register_backend(int tpu_chips, std::string libtpu, std::string cpu_plugin, std::vector<std::string> libraries,
+                      py::function define_decomposition) {
+  pjrt::machine = {tpu_chips, std::move(libtpu), std::move(cpu_plugin)};
+  install_host_hooks(std::move(libraries));
+  aten::define_decomposition = [define = define_decomposition.release()](const std::string& name, const std::string& overload) {
+    py::gil_scoped_acquire gil;
+    return define(name, overload).cast<std::string>();
+  };
+  device::register_device();
+  aten::register_operators();
+}
+
+void cut() {
+  if (pjrt::in_forked_child()) return;
+  for (graph::Graph* graph : graph::Graph::all()) graph->cut();
+}
+
+void shut_down() {
+  if (pjrt::in_forked_child()) return;
+  for (graph::Graph* graph : graph::Graph::all()) graph->abandon();
+  runtime::drain_pool();
+}
+
+// What was recorded under one mode runs under it.
+void set_mode(int mode) {
+  cut();
+  graph::mode = static_cast<graph::Mode>(mode);
+}
+
+int get_mode() { return static_cast<int>(graph::mode.load()); }
+
+std::optional<int> override_precision(std::optional<int> precision) {
+  auto before = aten::override_precision(precision ? std::optional(static_cast<hlo::Precision>(*precision)) : std::nullopt);
+  return before ? std::optional(static_cast<int>(*before)) : std::nullopt;
+}
+
+std::string device_kind() { return runtime::client().device_kind(); }
+
+at::Generator default_generator(int device) { return device::default_generator(static_cast<c10::DeviceIndex>(device)); }
+
+py::dict stats() {
+  return py::dict("ops"_a = counters.ops.load(), "launches"_a = counters.launches.load(),
+                  "compiles"_a = counters.compiles.load(),
+                  "compile_seconds"_a = static_cast<double>(counters.compile_microseconds) / 1e6,
+                  "disk_hits"_a = counters.disk_hits.load(), "verified"_a = counters.verified.load(),
+                  "donations"_a = counters.donations.load(), "fallbacks"_a = fallback_counts());
+}
+
+py::list explanations() {
+  py::list all;
+  for (const graph::Explanation& each : graph::explanations()) {
+    all.append(py::make_tuple(each.line, each.reason, each.operators, each.seconds));
+  }
+  return all;
+}
+
+py::list end_verification() {
+  py::list all;
+  for (const pjrt::Report& each : runtime::end_verification()) {
+    all.append(py::make_tuple(each.flops, each.bytes_accessed, each.argument_bytes, each.temporary_bytes, each.peak_bytes));
+  }
+  return all;
+}
+
+py::tuple disk_cache(bool clear) {
+  runtime::DiskCache cache(settings().cache_dir, settings().cache_bytes);
+  runtime::DiskCache::Contents contents = clear ? cache.clear() : cache.contents();
+  return py::make_tuple(settings().cache_dir, contents.entries, contents.bytes, settings().cache_bytes);
+}
+
+template <auto function>
+void define(py::module_& module, const char* name) {
+  module.def(name, torch::wrap_pybind_function(device::Bounded<function>::call));
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_C, module) {
+  define<register_backend>(module, "register_backend");
+  define<aten::has_backward_run>(module, "has_backward_run");
+  define<runtime::device_count>(module, "device_count");
+  define<runtime::is_started>(module, "is_started");
+  define<pjrt::in_forked_child>(module, "in_forked_child");
+  define<device_kind>(module, "device_kind");
+  define<default_generator>(module, "default_generator");
+  define<cut>(module, "cut");
+  define<shut_down>(module, "shut_down");
+  define<get_mode>(module, "get_mode");
+  define<set_mode>(module, "set_mode");
+  define<override_precision>(module, "override_precision");
+  define<stats>(module, "stats");
+  define<explanations>(module, "explanations");
+  define<runtime::begin_verification>(module, "begin_verification");
+  define<end_verification>(module, "end_verification");
+  define<disk_cache>(module, "disk_cache");
+}
+
+}  // namespace systolic::bindings

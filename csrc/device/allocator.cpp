@@ -1,0 +1,120 @@
+#include "device/allocator.h"
+
+#include <c10/core/CachingDeviceAllocator.h>
+#include <c10/core/impl/alloc_cpu.h>
+
+#include <map>
+
+#include "device/guard.h"
+#include "runtime/client.h"
+
+namespace systolic::device {
+namespace {
+
+void delete_contents(void* contents) { delete static_cast<Contents*>(contents); }
+
+// Addresses that no processor can map, so that code which mistakes one for memory cannot corrupt any.
+uint64_t new_address(size_t bytes) {
+  constexpr uint64_t kFirst = uint64_t{1} << 62, kAlignment = 256;
+  static std::atomic<uint64_t> next;
+  return kFirst + next.fetch_add((bytes / kAlignment + 1) * kAlignment, std::memory_order_relaxed) % kFirst;
+}
+
+c10::DataPtr new_data(size_t bytes, c10::DeviceIndex device) {
+  auto* contents = new Contents;
+  contents->address = new_address(bytes);
+  return {bytes ? reinterpret_cast<void*>(contents->address) : nullptr, contents, delete_contents, {kType, device}};
+}
+
+class Allocator final : public c10::DeviceAllocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override { return new_data(bytes, current_device()); }
+  void copy_data(void*, const void*, size_t) const override {
+    TORCH_CHECK_NOT_IMPLEMENTED(false, "Memory on the \"tpu\" device cannot be copied by address.");
+  }
+  bool initialized() override { return runtime::is_started(); }
+  // Buffers go back to the plugin as soon as nothing needs them, and it keeps those in use alive.
+  void emptyCache(c10::MempoolId_t) override {}
+  void recordStream(const c10::DataPtr&, c10::Stream) override {}
+
+  c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
+    c10::CachingDeviceAllocator::DeviceStats stats;
+    const runtime::Usage& usage = runtime::usage(device);
+    for (auto* each : {&stats.allocated_bytes, &stats.reserved_bytes, &stats.active_bytes, &stats.requested_bytes}) {
+      (*each)[static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE)] = {usage.bytes, usage.peak_bytes};
+    }
+    return stats;
+  }
+  void resetAccumulatedStats(c10::DeviceIndex) override {}
+  void resetPeakStats(c10::DeviceIndex device) override {
+    runtime::usage(device).peak_bytes = runtime::usage(device).bytes.load();
+  }
+};
+
+class PinnedAllocator final : public c10::Allocator {
+ public:
+  c10::DataPtr allocate(size_t bytes) override {
+    void* data = c10::alloc_cpu(std::max<size_t>(bytes, 1));
+    std::lock_guard lock(mutex_);
+    blocks_[data] = std::max<size_t>(bytes, 1);
+    return {data, data, release, c10::kCPU};
+  }
+  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+
+  bool owns(const void* data) {
+    std::lock_guard lock(mutex_);
+    auto block = blocks_.lower_bound(data);
+    return block != blocks_.end() && data < static_cast<const char*>(block->first) + block->second;
+  }
+
+  static PinnedAllocator& instance() {
+    static auto& one = *new PinnedAllocator;
+    return one;
+  }
+
+ private:
+  static void release(void* data) {
+    std::lock_guard lock(instance().mutex_);
+    instance().blocks_.erase(data);
+    c10::free_cpu(data);
+  }
+
+  std::mutex mutex_;
+  std::map<const void*, size_t, std::greater<>> blocks_;
+};
+
+}  // namespace
+
+c10::Allocator* allocator() {
+  static auto* one = new Allocator;
+  return one;
+}
+
+c10::Storage new_storage(size_t bytes, c10::DeviceIndex device) {
+  return c10::make_intrusive<c10::StorageImpl>(c10::StorageImpl::use_byte_size_t(), static_cast<int64_t>(bytes),
+                                               new_data(bytes, device), allocator(), /*resizable=*/true);
+}
+
+void resize_storage(const c10::Storage& storage, size_t bytes) {
+  TORCH_CHECK(storage.resizable(), "Trying to resize storage that is not resizable");
+  c10::DataPtr data = new_data(bytes, storage.device().index());
+  {
+    Contents& old = contents_of(storage);
+    std::lock_guard lock(old.mutex);
+    std::span<Region> kept = old.overlapping(0, static_cast<int64_t>(bytes));
+    static_cast<Contents*>(data.get_context())->regions.assign(kept.begin(), kept.end());
+  }
+  storage.set_data_ptr_noswap(std::move(data));
+  storage.set_nbytes(bytes);
+}
+
+Contents& contents_of(const c10::Storage& storage) {
+  auto* contents = storage.data_ptr().cast_context<Contents>(delete_contents);
+  TORCH_CHECK(contents, "A storage on the \"tpu\" device cannot be made from an address, or from a slice of another.");
+  return *contents;
+}
+
+c10::Allocator* pinned_allocator() { return &PinnedAllocator::instance(); }
+bool is_pinned(const void* data) { return PinnedAllocator::instance().owns(data); }
+
+}  // namespace systolic::device

@@ -1,0 +1,23 @@
+// Storages. One is only a range of addresses and its Contents: memory belongs to the arrays, once they are computed.
+#pragma once
+
+#include <c10/core/Storage.h>
+
+#include "device/contents.h"
+
+namespace systolic::device {
+
+constexpr c10::DeviceType kType = c10::DeviceType::PrivateUse1;
+
+c10::Allocator* allocator();
+
+c10::Storage new_storage(size_t bytes, c10::DeviceIndex device);
+// Keeps what lies within the new size.
+void resize_storage(const c10::Storage& storage, size_t bytes);
+Contents& contents_of(const c10::Storage& storage);
+
+// PJRT stages transfers itself, so pinned memory is ordinary memory that is known to have been asked for.
+c10::Allocator* pinned_allocator();
+bool is_pinned(const void* data);
+
+}  // namespace systolic::device

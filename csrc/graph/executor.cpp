@@ -1,0 +1,107 @@
+#include "graph/executor.h"
+
+#include <algorithm>
+
+#include "base/counters.h"
+#include "graph/explain.h"
+#include "graph/schedule.h"
+#include "runtime/verifier.h"
+
+namespace systolic::graph {
+namespace {
+
+bool has_run(const Node& node) { return !node.kernel; }
+
+}  // namespace
+
+void Executor::run(std::vector<Node>& nodes, const std::vector<size_t>& ends, bool exact) {
+  if (ends.empty()) return;
+  failure_.reset();
+  try {
+    run_around_failures(std::span(nodes).first(ends.back()), ends, exact);
+  } catch (...) {
+    std::erase_if(nodes, has_run);
+    throw;
+  }
+  std::erase_if(nodes, has_run);
+  stream_.throttle();
+  if (failure_) throw *failure_;
+}
+
+void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size_t>& ends, bool exact) {
+  const pjrt::Topology* target = runtime::verification_target();
+  Planner planner(exact);
+  uint64_t pass = new_pass();
+  std::vector<std::pair<Segment, Planned>> programs;
+  for (size_t begin = 0; size_t end : ends) {
+    Segment segment(nodes.subspan(begin, end - begin), pass);
+    Planned planned = planner.plan(segment);
+    planned.program->prepare(target);
+    programs.emplace_back(std::move(segment), std::move(planned));
+    begin = end;
+  }
+
+  for (auto& [segment, planned] : programs) {
+    try {
+      const pjrt::Executable& executable = planned.program->await(target);
+      if (auto provenance = planned.program->take_provenance()) note_new_program(segment, *planned.plan, *provenance);
+      launch(segment, *planned.plan, executable);
+    } catch (const Error& error) {
+      // Halve the program until the operator at fault stands alone.
+      std::span<Node> failed = segment.nodes;
+      if (failed.size() > 1) {
+        rerun(failed.first(failed.size() / 2), exact);
+        rerun(failed.subspan(failed.size() / 2), exact);
+        if (!failure_) failure_ = error;
+      } else {
+        Node node = std::exchange(failed[0], {});
+        auto cause = std::make_shared<const Error>(error.fault(),
+                                                   format("{}: {}{}", *node.kernel->name, error.what(), node.where()));
+        for (const ArrayRef& output : node.outputs()) output->state = cause;
+        if (!failure_) failure_ = *cause;
+      }
+      return rerun({failed.end(), nodes.end()}, exact);
+    }
+  }
+}
+
+void Executor::rerun(std::span<Node> nodes, bool exact) {
+  std::vector<Node> live(std::make_move_iterator(nodes.begin()), std::make_move_iterator(nodes.end()));
+  drop_dead(live);
+  std::ranges::move(live, nodes.begin());
+  nodes = nodes.first(live.size());
+  run_around_failures(nodes, program_ends(nodes), exact);
+}
+
+PJRT_Buffer* Executor::argument(Array& array, const std::shared_ptr<const hlo::Type>& type) const {
+  const hlo::Dims& dims = array.type->dims;
+  if (const auto* bytes = std::get_if<Array::OnHost>(&array.state)) {
+    array.state = runtime::Buffer::upload((*bytes)->data(), dims, type, device_);
+  }
+  auto& buffer = std::get<Array::OnDevice>(array.state);
+  if (buffer->type()->dims != type->dims) {
+    // The padding changes rarely, at a bucket's edge. Going through the host spares a compile.
+    std::vector<std::byte> bytes(array.type->bytes());
+    buffer->download(bytes.data(), dims);
+    buffer = runtime::Buffer::upload(bytes.data(), dims, type, device_);
+  }
+  return buffer->handle();
+}
+
+void Executor::launch(Segment& segment, const Plan& plan, const pjrt::Executable& executable) {
+  std::vector<PJRT_Buffer*> arguments;
+  arguments.reserve(segment.inputs.size() + 1);
+  for (size_t i = 0; i < segment.inputs.size(); ++i) arguments.push_back(argument(*segment.inputs[i], plan.parameters[i]));
+  segment.words.insert(segment.words.end(), plan.words.begin(), plan.words.end());
+  std::vector<pjrt::Buffer> results =
+      stream_.launch(executable, std::move(arguments), segment.words, segment.outputs.size(), segment.checks());
+  counters.donations += plan.donations;
+  // Donated memory must leave the account before the results enter it.
+  for (hlo::Alias alias : segment.aliases) segment.inputs[alias.parameter]->state = Array::Pending{};
+  for (size_t i = 0; i < results.size(); ++i) {
+    segment.outputs[i]->state = std::make_shared<runtime::Buffer>(std::move(results[i]), plan.results[i], device_);
+  }
+  std::ranges::fill(segment.nodes, Node{});
+}
+
+}  // namespace systolic::graph

@@ -1,0 +1,25 @@
+// Why each program was compiled, and a warning for a loop that keeps compiling.
+#pragma once
+
+#include "graph/plan.h"
+
+namespace systolic::graph {
+
+struct Explanation {
+  std::string line;  // Where the user's code made the cut.
+  std::string reason;
+  int64_t operators;
+  double seconds;
+};
+
+// Call when a segment is about to be launched with a program that is new to this process.
+void note_new_program(const Segment& segment, const Plan& plan, const runtime::Provenance& provenance);
+
+// Call after each cut that launched something, without holding a graph's lock. `may_warn` is false in the modes
+// that compile by design.
+void note_cut(const std::function<std::string()>& line, bool may_warn);
+
+// The latest compiles, oldest first.
+std::vector<Explanation> explanations();
+
+}  // namespace systolic::graph

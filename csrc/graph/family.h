@@ -1,0 +1,28 @@
+// Learns which numbers of a program change, by comparing programs that have the same skeleton.
+#pragma once
+
+#include <mutex>
+#include <vector>
+
+#include "hlo/type.h"
+
+namespace systolic::graph {
+
+class Family {
+ public:
+  // Takes in one more member's numbers, and returns the marks for hlo::generalize, or nothing if no number has
+  // ever changed. Numbers that have always been equal to each other get the same mark.
+  std::vector<uint64_t> observe(const hlo::Dims& numbers);
+
+  // Counts the cuts that have used any member, and returns the count.
+  int64_t count_use(uint64_t cut);
+
+ private:
+  std::mutex mutex_;
+  hlo::Dims first_;
+  std::vector<uint64_t> marks_;
+  uint64_t last_cut_ = 0;
+  int64_t uses_ = 0;
+};
+
+}  // namespace systolic::graph

@@ -1,0 +1,192 @@
+#include "graph/graph.h"
+
+#include <array>
+#include <cstring>
+
+#include "base/host.h"
+#include "graph/explain.h"
+#include "graph/schedule.h"
+#include "runtime/client.h"
+#include "runtime/verifier.h"
+
+namespace systolic::graph {
+namespace {
+
+// A loop with no other cut is cut when it has recorded this much, which bounds the memory that it holds.
+constexpr size_t kMostPendingNodes = 32768;
+constexpr int64_t kMostPendingUploads = int64_t{256} << 20;
+
+constexpr int64_t kLargestOnHost = 256 << 10;
+
+std::array<std::atomic<Graph*>, 128> graphs;
+
+}  // namespace
+
+// Holds the running lock, having let go of the interpreter's.
+class Graph::Running {
+ public:
+  explicit Running(Graph& graph, std::function<std::string()> line = host::hooks.line)
+      : graph_(graph), line_(std::move(line)) {
+    require(graph.runner_ != std::this_thread::get_id(),
+            "A signal handler cannot wait for the \"tpu\" device while the code that it interrupted is doing so.");
+    graph.running_mutex_.lock();
+    graph.runner_ = std::this_thread::get_id();
+  }
+  ~Running() {
+    graph_.runner_ = std::thread::id();
+    graph_.running_mutex_.unlock();
+    note_cut(line_, mode == Mode::Fused);
+  }
+
+ private:
+  host::Paused paused_;
+  Graph& graph_;
+  std::function<std::string()> line_;
+};
+
+Graph& Graph::of(int device) {
+  int count = runtime::client().device_count();
+  require(device >= 0 && device < count, "There is no device tpu:{}: this process has {}.", device, count);
+  std::atomic<Graph*>& slot = graphs.at(device);
+  if (!slot) {
+    runtime::verification_target();  // A bad topology should fail before anything is recorded.
+    std::unique_ptr<Graph> made(new Graph(device));
+    if (Graph* none = nullptr; slot.compare_exchange_strong(none, made.get())) static_cast<void>(made.release());
+  }
+  return *slot;
+}
+
+std::vector<Graph*> Graph::all() {
+  std::vector<Graph*> used;
+  for (Graph* graph : graphs) {
+    if (graph) used.push_back(graph);
+  }
+  return used;
+}
+
+void Graph::append(Node node) {
+  std::lock_guard lock(pending_mutex_);
+  pending_.push_back(std::move(node));
+  if (pending_.size() >= kMostPendingNodes || uploaded_bytes_ >= kMostPendingUploads) is_overfull_ = true;
+}
+
+void Graph::cut_locked(bool whole) {
+  std::vector<Node> nodes;
+  bool holds_much_data = false;
+  {
+    std::lock_guard lock(pending_mutex_);
+    nodes.swap(pending_);
+    holds_much_data = std::exchange(uploaded_bytes_, 0) >= kMostPendingUploads;
+    is_overfull_ = false;
+  }
+  // What does not run goes back, ahead of whatever other threads have recorded meanwhile.
+  auto put_back = [&] {
+    std::lock_guard lock(pending_mutex_);
+    std::ranges::move(pending_, std::back_inserter(nodes));
+    nodes.swap(pending_);
+  };
+  try {
+    drop_dead(nodes);
+    std::vector<size_t> ends;
+    if (whole) {
+      cut_since_backward_ = true;
+      group_chains(nodes);
+      ends = program_ends(nodes);
+    } else if (holds_much_data || nodes.size() >= kMostPendingNodes / 2) {
+      ends = iteration_ends(nodes);
+    }
+    executor_.run(nodes, ends, mode != Mode::Fused);
+  } catch (...) {
+    put_back();
+    throw;
+  }
+  put_back();
+}
+
+void Graph::settle_now() {
+  Running running(*this);
+  cut_locked(mode != Mode::Fused);
+  if (mode == Mode::Blocking) executor_.stream().wait(/*for_all=*/true);
+}
+
+void Graph::cut() {
+  Running running(*this);
+  cut_locked(true);
+}
+
+void Graph::end_backward(const std::string& line) {
+  if (!cut_since_backward_) {
+    Running running(*this, [&] { return line; });
+    cut_locked(true);
+  }
+  cut_since_backward_ = false;
+}
+
+void Graph::synchronize() {
+  Running running(*this);
+  cut_locked(true);
+  executor_.stream().wait(/*for_all=*/true);
+}
+
+bool Graph::is_idle() {
+  Running running(*this);
+  cut_locked(true);
+  return executor_.stream().is_idle();
+}
+
+void Graph::abandon() {
+  Running running(*this);
+  try {
+    executor_.stream().wait(/*for_all=*/true);
+  } catch (const Error& error) {
+    host::warn(format("The \"tpu\" device found a mistake that was never read: {}", error.what()));
+  }
+}
+
+ArrayRef Graph::upload(const std::byte* data, hlo::Type type) {
+  auto array = std::make_shared<Array>();
+  array->type = std::make_shared<const hlo::Type>(std::move(type));
+  int64_t bytes = array->type->bytes();
+  if (bytes <= kLargestOnHost) {
+    array->state = std::make_shared<const std::vector<std::byte>>(data, data + bytes);
+  } else {
+    array->state = runtime::Buffer::upload(data, array->type->dims, array->type, device_);
+  }
+  std::lock_guard lock(pending_mutex_);
+  // What arrives before the first node, such as a model's weights, is not being held by the graph.
+  if (!pending_.empty()) uploaded_bytes_ += bytes;
+  return array;
+}
+
+decltype(Array::state) Graph::computed(const ArrayRef& array) {
+  Running running(*this);
+  if (std::holds_alternative<Array::Pending>(array->state)) cut_locked(true);
+  executor_.stream().wait(/*for_all=*/false);
+  if (const auto* failure = std::get_if<Array::Failed>(&array->state)) {
+    fail((*failure)->fault(), "This tensor was never computed, because of an earlier error. {}", (*failure)->what());
+  }
+  return array->state;
+}
+
+void Graph::download(const ArrayRef& array, std::byte* data) {
+  auto state = computed(array);
+  if (const auto* bytes = std::get_if<Array::OnHost>(&state)) {
+    std::memcpy(data, (*bytes)->data(), (*bytes)->size());
+  } else {
+    host::Paused paused;
+    std::get<Array::OnDevice>(state)->download(data, array->type->dims);
+  }
+}
+
+ArrayRef Graph::copy(const ArrayRef& array, Graph& to) {
+  auto copied = std::make_shared<Array>();
+  copied->type = array->type;
+  copied->state = computed(array);
+  if (auto* buffer = std::get_if<Array::OnDevice>(&copied->state)) {
+    *buffer = std::make_shared<runtime::Buffer>(runtime::client().copy((*buffer)->handle(), to.device_),
+                                                (*buffer)->type(), to.device_);
+  }
+  return copied;
+}
+
+}  // namespace systolic::graph

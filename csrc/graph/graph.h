@@ -1,0 +1,81 @@
+// One device's pending work, and when it is cut into programs. Safe to use from any thread.
+//
+// A cut runs everything pending that can still be observed. It happens when a pending value is read, when the
+// caller says that a step is over, and when a loop has gone on for too long with neither.
+#pragma once
+
+#include <mutex>
+#include <thread>
+
+#include "graph/executor.h"
+
+namespace systolic::graph {
+
+enum class Mode { Fused, PerOperator, Blocking };
+
+inline std::atomic<Mode> mode = Mode::Fused;
+
+class Graph {
+ public:
+  // Starts the plugin, and throws if there is no such device.
+  static Graph& of(int device);
+  // Those that have been used.
+  static std::vector<Graph*> all();
+
+  // Appends a node whose `arrays` hold the kernel's inputs, and gives its outputs to `receive`, in order.
+  template <class Receive>
+  void record(Node node, Receive&& receive) {
+    const Kernel& kernel = *node.kernel;
+    for (size_t i = 0; i < kernel.output_count(); ++i) {
+      ArrayRef& output = node.arrays.emplace_back(std::make_shared<Array>());
+      output->type = {node.kernel, &kernel.function.types[kernel.function.results[i]]};
+      receive(output);
+    }
+    append(std::move(node));
+  }
+
+  // Call after each operator, holding no reference to an array that it replaced. May cut.
+  void settle() {
+    if (mode != Mode::Fused || is_overfull_.load(std::memory_order_relaxed)) [[unlikely]] settle_now();
+  }
+
+  // `data` is row-major, and is copied before this returns.
+  ArrayRef upload(const std::byte* data, hlo::Type type);
+  // Cuts if `array` is pending, waits, and throws what the launches so far have found wrong.
+  void download(const ArrayRef& array, std::byte* data);
+  // The same values on another device.
+  ArrayRef copy(const ArrayRef& array, Graph& to);
+
+  void cut();
+  // Cuts if nothing else has since the last backward pass, as in a loop that updates its weights by hand.
+  void end_backward(const std::string& line);
+  void synchronize();
+  bool is_idle();
+  // Waits for what is running and leaves what is pending, for a clean exit.
+  void abandon();
+
+ private:
+  class Running;
+
+  explicit Graph(int device) : device_(device), executor_(device) {}
+  void append(Node node);
+  void settle_now();
+  void cut_locked(bool whole);
+  decltype(Array::state) computed(const ArrayRef& array);
+
+  const int device_;
+
+  // Recording takes only this lock, so it goes on while another thread compiles.
+  std::mutex pending_mutex_;
+  std::vector<Node> pending_;
+  int64_t uploaded_bytes_ = 0;  // Since the last cut.
+  std::atomic<bool> is_overfull_ = false;
+  std::atomic<bool> cut_since_backward_ = true;
+
+  // Guards the executor and the state of every array.
+  std::mutex running_mutex_;
+  std::atomic<std::thread::id> runner_;
+  Executor executor_;
+};
+
+}  // namespace systolic::graph

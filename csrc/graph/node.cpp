@@ -1,0 +1,48 @@
+#include "graph/node.h"
+
+#include <array>
+
+namespace systolic::graph {
+
+Kernel::Kernel(std::string name, hlo::Function function, std::vector<runtime::Check> checks)
+    : name(std::make_shared<const std::string>(std::move(name))),
+      function(std::move(function)),
+      checks(std::move(checks)) {
+  form = hlo::skeleton(this->function).add(this->checks.size());
+  digest = Digest(form).add(hlo::numbers(this->function));
+  for (const hlo::Type& type : this->function.types) form.add(type.dims);
+  for (const hlo::Instruction& instruction : this->function.instructions) {
+    contracts |= instruction.operation->name == "dot_general" || instruction.operation->name == "convolution";
+  }
+}
+
+std::string Kernel::signature() const {
+  auto list = [&](std::span<const int> values) {
+    std::string text;
+    for (int value : values) {
+      const hlo::Type& type = function.types[value];
+      text += format("{}{}[{}]", text.empty() ? "" : ", ", hlo::spelling(type.dtype), hlo::listed(type.dims));
+    }
+    return text;
+  };
+  return format("({}) -> ({})", list(function.parameters), list(std::span(function.results).first(output_count())));
+}
+
+ArrayRef scalar(uint64_t bits, hlo::DType carrier) {
+  static const auto& types = *[] {
+    auto* all = new std::array<hlo::Type, static_cast<int>(hlo::DType::C128) + 1>;
+    for (size_t i = 0; i < all->size(); ++i) (*all)[i].dtype = static_cast<hlo::DType>(i);
+    return all;
+  }();
+  auto array = std::make_shared<Array>();
+  array->type = {std::shared_ptr<void>(), &types[static_cast<int>(carrier)]};
+  array->state = Array::Scalar{bits};
+  return array;
+}
+
+uint64_t new_pass() {
+  static std::atomic<uint64_t> passes;
+  return ++passes;
+}
+
+}  // namespace systolic::graph

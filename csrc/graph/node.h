@@ -1,0 +1,76 @@
+// What the graph is made of: immutable arrays, and recorded calls of kernels on them.
+//
+// Nodes own their arrays and arrays point at nothing, so no chain is destroyed recursively. An array that only
+// nodes refer to can never be read again, which is all that liveness and donation need to know.
+#pragma once
+
+#include <atomic>
+#include <utility>
+#include <variant>
+
+#include "hlo/function.h"
+#include "runtime/stream.h"
+
+namespace systolic::graph {
+
+// One operator at one signature.
+struct Kernel {
+  // `function` returns the kernel's outputs and then, for each check, an int64 that is zero if it passes.
+  Kernel(std::string name, hlo::Function function, std::vector<runtime::Check> checks = {});
+
+  size_t input_count() const { return function.parameters.size(); }
+  size_t output_count() const { return function.results.size() - checks.size(); }
+  std::string signature() const;  // "(f32[2, 3]) -> (f32[2])"
+
+  std::shared_ptr<const std::string> name;
+  hlo::Function function;
+  std::vector<runtime::Check> checks;
+  Digest digest;
+  Digest form;             // The same for kernels that differ only in offsets and constants.
+  bool contracts = false;  // Has a matrix product or a convolution.
+};
+
+struct Array {
+  struct Pending {};
+  // A number that travels with a launch's other scalars, in the bits of its carrier type.
+  struct Scalar {
+    uint64_t bits;
+  };
+  // Small uploads wait on the host until a program says what padding it wants.
+  using OnHost = std::shared_ptr<const std::vector<std::byte>>;
+  using OnDevice = std::shared_ptr<runtime::Buffer>;
+  using Failed = std::shared_ptr<const Error>;
+
+  std::shared_ptr<const hlo::Type> type;
+  std::variant<Pending, Scalar, OnHost, OnDevice, Failed> state;
+  // Which part of which storage holds it, or zero. A new array may take the buffer of a dead one with its home.
+  std::atomic<uint64_t> home = 0;
+
+  // Working space for whoever is cutting the graph.
+  struct {
+    uint64_t pass = 0, segment = 0;
+    int64_t references = 0;
+    int slot = 0;
+  } mark;
+};
+
+using ArrayRef = std::shared_ptr<Array>;
+using Site = std::shared_ptr<const std::string>;  // The user's line; null if it was not captured.
+
+ArrayRef scalar(uint64_t bits, hlo::DType carrier);
+
+struct Node {
+  std::span<const ArrayRef> inputs() const { return std::span(arrays).first(kernel->input_count()); }
+  std::span<const ArrayRef> outputs() const { return std::span(arrays).subspan(kernel->input_count()); }
+  // "\n  recorded at train.py:41, in forward", or nothing.
+  std::string where() const { return site && !site->empty() ? "\n  recorded at " + *site : ""; }
+
+  std::shared_ptr<const Kernel> kernel;
+  std::vector<ArrayRef> arrays;
+  Site site;
+};
+
+// A number that no earlier pass over any graph has used.
+uint64_t new_pass();
+
+}  // namespace systolic::graph

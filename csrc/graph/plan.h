@@ -1,0 +1,44 @@
+// From a segment to a program that computes it.
+//
+// The first program of a skeleton has exact sizes. From the second on, whatever has been seen to change is an
+// input, and changing sizes are padded. A set of padded sizes that then comes back again and again gets an exact
+// program after all. All of this goes by counts, so a second process makes the same programs.
+#pragma once
+
+#include "graph/family.h"
+#include "graph/segment.h"
+#include "runtime/program.h"
+
+namespace systolic::graph {
+
+struct Plan {
+  using Types = std::vector<std::shared_ptr<const hlo::Type>>;
+
+  Digest program;
+  Types parameters, results;    // With their padding.
+  std::vector<uint32_t> words;  // They follow the segment's.
+  int64_t donations = 0;
+  bool is_padded = false;
+};
+
+struct Planned {
+  std::shared_ptr<const Plan> plan;
+  std::shared_ptr<runtime::Program> program;
+};
+
+// Plans the segments of one cut, in order.
+class Planner {
+ public:
+  // With `exact`, no number becomes an input but the scalars.
+  explicit Planner(bool exact) : exact_(exact), cut_(new_pass()) {}
+  Planned plan(const Segment& segment);
+
+ private:
+  std::shared_ptr<Family> family_of(const Segment& segment, const Digest& skeleton);
+
+  const bool exact_;
+  const uint64_t cut_;
+  std::vector<std::pair<Digest, Digest>> seen_;  // Skeletons and forms.
+};
+
+}  // namespace systolic::graph

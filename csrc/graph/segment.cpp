@@ -1,0 +1,112 @@
+#include "graph/segment.h"
+
+#include <algorithm>
+#include <unordered_map>
+
+#include "hlo/movement.h"
+
+namespace systolic::graph {
+namespace {
+
+// Pairs each output with a dead input that it replaces in its storage.
+std::vector<hlo::Alias> donations(const std::vector<const ArrayRef*>& inputs, const std::vector<Array*>& outputs) {
+  std::vector<std::pair<uint64_t, int>> dead;
+  for (int i = 0; i < std::ssize(inputs); ++i) {
+    const ArrayRef& input = *inputs[i];
+    if (input->home && input.use_count() == input->mark.references) dead.emplace_back(input->home, i);
+  }
+  std::atomic_thread_fence(std::memory_order_acquire);  // Whoever let go of them has finished reading.
+  std::ranges::sort(dead);
+  std::vector<hlo::Alias> aliases;
+  for (int i = 0; i < std::ssize(outputs) && !dead.empty(); ++i) {
+    uint64_t home = outputs[i]->home;
+    auto found = std::ranges::lower_bound(dead, home, {}, &std::pair<uint64_t, int>::first);
+    if (found == dead.end() || found->first != home || found->second < 0) continue;
+    if (*(*inputs[found->second])->type == *outputs[i]->type) aliases.push_back({std::exchange(found->second, -1), i});
+  }
+  return aliases;
+}
+
+}  // namespace
+
+Segment::Segment(std::span<Node> nodes, uint64_t pass) : nodes(nodes) {
+  uint64_t segment = new_pass();
+  int slots = 0;
+  // Counts one more reference by a node. Returns whether it is this segment's first.
+  auto meet = [&](Array& array) {
+    if (array.mark.pass != pass) array.mark = {.pass = pass};
+    ++array.mark.references;
+    if (array.mark.segment == segment) return false;
+    array.mark.segment = segment;
+    array.mark.slot = slots++;
+    return true;
+  };
+  std::vector<const ArrayRef*> parameters;
+  for (const Node& node : nodes) {
+    digest.add(node.kernel->digest);
+    form.add(node.kernel->form.word());
+    for (const ArrayRef& input : node.inputs()) {
+      const auto* scalar = std::get_if<Array::Scalar>(&input->state);
+      if (meet(*input)) {
+        if (scalar) {
+          hlo::append_words(words, scalar->bits, input->type->dtype);
+        } else {
+          parameters.push_back(&input);
+          inputs.push_back(input.get());
+        }
+      }
+      digest.add(2 * input->mark.slot + (scalar != nullptr));
+    }
+    for (const ArrayRef& output : node.outputs()) meet(*output);
+  }
+  for (const Node& node : nodes) {
+    for (const ArrayRef& output : node.outputs()) {
+      if (output.use_count() == output->mark.references) continue;
+      outputs.push_back(output.get());
+      digest.add(output->mark.slot);
+    }
+  }
+  aliases = donations(parameters, outputs);
+  digest.add(outputs.size());
+  for (hlo::Alias alias : aliases) digest.add(alias.parameter).add(alias.result);
+}
+
+hlo::Module Segment::module() const {
+  hlo::Builder builder;
+  std::unordered_map<const Array*, hlo::Value> values;
+  for (const Array* input : inputs) values[input] = builder.parameter(*input->type);
+  hlo::Values verdicts;
+  for (const Node& node : nodes) {
+    const Kernel& kernel = *node.kernel;
+    builder.set_origin(node.site ? std::make_shared<std::string>(*kernel.name + " at " + *node.site) : kernel.name);
+    hlo::Values arguments;
+    for (const ArrayRef& input : node.inputs()) {
+      hlo::Value& value = values[input.get()];
+      if (!value) value = builder.scalar_input(input->type->dtype);
+      arguments.push_back(value);
+    }
+    hlo::Values results = builder.call(kernel.function, arguments);
+    for (size_t i = 0; i < results.size(); ++i) {
+      if (i < kernel.output_count()) {
+        values[node.outputs()[i].get()] = results[i];
+      } else {
+        verdicts.push_back(hlo::reshape(results[i], {1}));
+      }
+    }
+  }
+  builder.set_origin(nullptr);
+  hlo::Values results;
+  for (const Array* output : outputs) results.push_back(values.at(output));
+  if (!verdicts.empty()) results.push_back(hlo::concatenate(verdicts, 0));
+  return {hlo::pruned(builder.finish(results)), aliases};
+}
+
+std::vector<runtime::Check> Segment::checks() const {
+  std::vector<runtime::Check> all;
+  for (const Node& node : nodes) {
+    for (const runtime::Check& check : node.kernel->checks) all.push_back({check.fault, check.message + node.where()});
+  }
+  return all;
+}
+
+}  // namespace systolic::graph

@@ -1,0 +1,320 @@
+#include "hlo/generalize.h"
+
+#include <algorithm>
+#include <bit>
+#include <map>
+#include <set>
+#include <tuple>
+
+#include "hlo/arithmetic.h"
+#include "hlo/layout.h"
+#include "hlo/movement.h"
+
+namespace systolic::hlo {
+namespace {
+
+constexpr int64_t kSmallestBucket = 16;
+constexpr int64_t kLargestPadded = int64_t{1} << 30;  // Lengths are int32.
+
+// Powers of two. Above 1024, where padding costs real memory, also the sizes halfway between.
+int64_t bucket(int64_t length) {
+  auto power = static_cast<int64_t>(std::bit_ceil(static_cast<uint64_t>(std::max(length, kSmallestBucket))));
+  return power > 1024 && length <= power / 4 * 3 ? power / 4 * 3 : power;
+}
+
+int64_t element_count(const Function& function) {
+  int64_t count = 0;
+  for (const Type& type : function.types) count += product(type.dims);
+  return count;
+}
+
+// A changing number: its tag and its present value.
+using Symbol = std::pair<uint64_t, int64_t>;
+// The factors that a reshape has given a changing size, as symbols. A tag of zero is an exact factor.
+using Factorings = std::map<Symbol, std::vector<Symbol>>;
+
+class Generalizer {
+ public:
+  Generalizer(const Function& exact, const std::vector<uint64_t>& marks, Factorings& factorings)
+      : exact_(exact), marks_(marks), factorings_(factorings), values_(exact.types.size()) {
+    std::set<int64_t, std::greater<>> lengths;
+    for (const Type& type : exact.types) {
+      first_mark_.push_back(dimension_marks_);
+      for (int64_t size : type.dims) {
+        if (marks[dimension_marks_++]) lengths.insert(size);
+      }
+    }
+    // Neighbouring lengths, such as a cache before and after a token, share a bucket. Otherwise each
+    // boundary between buckets would need a program of its own.
+    int64_t leader = 0;
+    for (int64_t length : lengths) {
+      if (leader == 0 || leader - length > 2) leader = length;
+      buckets_[length] = bucket(leader);
+    }
+  }
+
+  Generalized run() {
+    builder_.reserve_words(exact_.word_count);
+    for (size_t i = 0; i < exact_.instructions.size(); ++i) {
+      builder_.set_origin(exact_.instructions[i].origin);
+      visit(exact_.instructions[i], marks_[dimension_marks_ + i]);
+    }
+    Values results;
+    for (int id : exact_.results) {
+      Padded result = values_[id];
+      for (int64_t dim = 0; dim < result.value.rank(); ++dim) result = result.with(dim, plain(id, dim));
+      results.push_back(result.value);
+    }
+    return {pruned(builder_.finish(results)), std::move(words_)};
+  }
+
+ private:
+  Value input(Symbol symbol, DType dtype) {
+    Value& value = inputs_[{symbol, dtype}];
+    if (!value) {
+      append_words(words_, symbol.second, carrier(dtype));
+      value = builder_.scalar_input(carrier(dtype)).to(dtype);
+    }
+    return value;
+  }
+
+  Symbol symbol(int id, int64_t dim) const { return {marks_[first_mark_[id] + dim], exact_.types[id].dims[dim]}; }
+
+  Factor factor(Symbol size) {
+    auto [tag, length] = size;
+    if (tag == 0 || length < 2 || length > kLargestPadded) return exact(length)[0];
+    return {length, buckets_.at(length), input(size, DType::I32)};
+  }
+
+  // A dimension of the exact function with its elements in front.
+  Layout plain(int id, int64_t dim) { return {factor(symbol(id, dim))}; }
+
+  std::vector<Layout> plain(int id) {
+    std::vector<Layout> layouts;
+    for (int64_t dim = 0; dim < exact_.types[id].rank(); ++dim) layouts.push_back(plain(id, dim));
+    return layouts;
+  }
+
+  // For a dimension made from nothing: laid out like the reshaped ones that it is likely to meet.
+  Layout fresh(int id, int64_t dim) {
+    auto found = factorings_.find(symbol(id, dim));
+    if (found == factorings_.end()) return plain(id, dim);
+    Layout layout;
+    for (Symbol part : found->second) layout.push_back(factor(part));
+    return layout;
+  }
+
+  void note_factorings(int id) {
+    for (int64_t dim = 0; dim < exact_.types[id].rank(); ++dim) {
+      const Layout& layout = values_[id].layouts[dim];
+      if (layout.size() == 1 || symbol(id, dim).first == 0) continue;
+      std::vector<Symbol> parts;
+      for (const Factor& part : layout) {
+        auto source = std::ranges::find_if(inputs_, [&](const auto& entry) { return entry.second.is(part.input); });
+        parts.emplace_back(part.input ? source->first.first.first : 0, part.length);
+      }
+      factorings_.emplace(symbol(id, dim), parts);
+    }
+  }
+
+  void visit(const Instruction& instruction, uint64_t mark) {
+    const Operation& operation = *instruction.operation;
+    const Type& type = exact_.types[instruction.result];
+    Padded& result = values_[instruction.result];
+    switch (operation.kind) {
+      case Kind::Parameter: {
+        std::vector<Layout> layouts = plain(instruction.result);
+        result = {builder_.parameter({type.dtype, bounds(layouts)}), layouts};
+        return;
+      }
+      case Kind::Constant:
+        if (!mark) break;
+        result = {input({mark, instruction.number}, type.dtype), {}};
+        return;
+      case Kind::Iota: return visit_iota(instruction);
+      case Kind::Reshape:
+        result = reshape(values_[instruction.operands[0]], plain(instruction.result));
+        return note_factorings(instruction.result);
+      case Kind::Slice:
+      case Kind::Update:
+      case Kind::Pad:
+      case Kind::Concatenate: return visit_along_dim(instruction, mark);
+      case Kind::Elementwise: {
+        Dims all = range(0, type.rank());
+        return visit_labelled(instruction, {std::vector<Dims>(instruction.operands.size(), all), {all},
+                                            std::vector<Role>(all.size(), Role::Free)});
+      }
+      default: break;
+    }
+    visit_labelled(instruction, operation.axes.results.empty() ? exact_axes(instruction) : operation.axes);
+  }
+
+  Axes exact_axes(const Instruction& instruction) const {
+    Axes axes;
+    auto label = [&](int id) {
+      axes.roles.resize(axes.roles.size() + exact_.types[id].dims.size(), Role::Exact);
+      return range(std::ssize(axes.roles) - exact_.types[id].rank(), std::ssize(axes.roles));
+    };
+    for (int operand : instruction.operands) axes.operands.push_back(label(operand));
+    for (int i = 0; i < instruction.result_count; ++i) axes.results.push_back(label(instruction.result + i));
+    return axes;
+  }
+
+  // Of two layouts for one dimension, the one that is dearer to leave.
+  static void prefer(Layout& chosen, const Layout& other) {
+    if (chosen.empty() || other.size() > chosen.size() || (is_exact(chosen) && !is_exact(other))) chosen = other;
+  }
+
+  void visit_labelled(const Instruction& instruction, const Axes& axes) {
+    std::vector<Layout> layouts(axes.roles.size());
+    for (size_t i = 0; i < instruction.operands.size(); ++i) {
+      int id = instruction.operands[i];
+      for (int64_t dim = 0; dim < std::ssize(axes.operands[i]); ++dim) {
+        int64_t label = axes.operands[i][dim];
+        switch (axes.roles[label]) {
+          case Role::Exact: layouts[label] = exact(exact_.types[id].dims[dim]); break;
+          case Role::Ordered:
+          case Role::Sorted: layouts[label] = plain(id, dim); break;
+          default: prefer(layouts[label], values_[id].layouts[dim]);
+        }
+      }
+    }
+    Values operands;
+    for (size_t i = 0; i < instruction.operands.size(); ++i) {
+      Padded operand = values_[instruction.operands[i]];
+      for (int64_t dim = 0; dim < std::ssize(axes.operands[i]); ++dim) {
+        int64_t label = axes.operands[i][dim];
+        if (operand.layouts[dim] != layouts[label]) operand = operand.with(dim, layouts[label]);
+        bool reached = axes.roles[label] == Role::Summed || axes.roles[label] == Role::Sorted;
+        if (reached && i < axes.fills.size() && axes.fills[i]) operand = operand.masked(dim, *axes.fills[i]);
+      }
+      operands.push_back(operand.value);
+    }
+    std::vector<Type> types;
+    for (int i = 0, id = instruction.result; i < instruction.result_count; ++i, ++id) {
+      for (int64_t dim = 0; dim < std::ssize(axes.results[i]); ++dim) {
+        int64_t label = axes.results[i][dim];
+        if (layouts[label].empty()) {
+          layouts[label] = axes.roles[label] == Role::Exact ? exact(exact_.types[id].dims[dim]) : fresh(id, dim);
+        }
+        values_[id].layouts.push_back(layouts[label]);
+      }
+      types.push_back({exact_.types[id].dtype, bounds(values_[id].layouts)});
+    }
+    Values results = builder_.add(instruction.operation, operands, std::move(types), instruction.number);
+    for (int i = 0; i < instruction.result_count; ++i) values_[instruction.result + i].value = results[i];
+  }
+
+  void visit_iota(const Instruction& instruction) {
+    const Type& type = exact_.types[instruction.result];
+    int64_t dim = instruction.operation->dims[0];
+    Padded& result = values_[instruction.result];
+    for (int64_t i = 0; i < type.rank(); ++i) result.layouts.push_back(fresh(instruction.result, i));
+    Dims dims = bounds(result.layouts);
+    result.value = result.layouts[dim].size() == 1
+                       ? iota(dims, dim, type.dtype)
+                       : broadcast(element_indices(result.layouts[dim]).to(type.dtype), dims, {dim});
+  }
+
+  // `x` with the first `part.length` elements of `from` written at `start`.
+  static Value place(Value x, Value from, const Factor& part, int64_t dim, Value start) {
+    if (!part.input) return dynamic_update(x, from, dim, start);
+    // XLA would move a write that overhangs, so make room for the padding and then keep it out.
+    Value written = fit(dynamic_update(fit(x, dim, x.size(dim) + part.bound), from, dim, start), dim, x.size(dim));
+    return select(iota(x.dims(), dim) < start + part.input, written, x);
+  }
+
+  // Slices, updates, pads and concatenations: one dimension changes, and the others are free.
+  void visit_along_dim(const Instruction& instruction, uint64_t mark) {
+    const Operation& operation = *instruction.operation;
+    int64_t dim = operation.dims[0];
+    Padded& result = values_[instruction.result];
+    std::span<const int> arrays(instruction.operands.data(),
+                                operation.kind == Kind::Pad ? 1 : instruction.operands.size());
+    result.layouts.resize(exact_.types[instruction.result].rank());
+    for (int id : arrays) {
+      for (size_t i = 0; i < result.layouts.size(); ++i) prefer(result.layouts[i], values_[id].layouts[i]);
+    }
+    result.layouts[dim] = plain(instruction.result, dim);
+    const Factor& whole = result.layouts[dim][0];
+
+    Values operands;
+    Layout parts;
+    for (int id : arrays) {
+      Padded operand = values_[id];
+      parts.push_back(operation.kind == Kind::Update && operands.empty() ? whole : plain(id, dim)[0]);
+      for (int64_t i = 0; i < operand.value.rank(); ++i) {
+        operand = operand.with(i, i == dim ? Layout{parts.back()} : result.layouts[i]);
+      }
+      operands.push_back(operand.value);
+    }
+    if (operation.kind == Kind::Pad) operands.push_back(values_[instruction.operands[1]].value);
+
+    Value x = operands[0];
+    if (!mark && !whole.input && is_exact(parts)) {
+      Type type{x.dtype(), bounds(result.layouts)};
+      result.value = builder_.add(instruction.operation, operands, {type}, instruction.number)[0];
+      return;
+    }
+    bool moves = mark && instruction.number <= kLargestPadded;
+    Value start = moves ? input({mark, instruction.number}, DType::I32) : constant(instruction.number, DType::I32);
+    switch (operation.kind) {
+      case Kind::Slice: {
+        int64_t stride = operation.dims[1], span = (whole.bound - 1) * stride + 1;
+        if (moves) {
+          x = dynamic_slice(whole.input ? fit(x, dim, x.size(dim) + span) : x, dim, start, span);
+        } else {
+          x = slice(fit(x, dim, std::max(x.size(dim), instruction.number + span)), dim, instruction.number, span);
+        }
+        result.value = slice(x, dim, 0, whole.bound, stride);
+        return;
+      }
+      case Kind::Update: result.value = place(x, operands[1], parts[1], dim, start); return;
+      case Kind::Pad: {
+        int64_t interior = operation.dims[1];
+        x = pad(x, operands[1], dim, 0, 0, interior);
+        Factor spread{0, x.size(dim), parts[0].input ? (parts[0].input - 1) * (interior + 1) + 1 : Value()};
+        result.value = place(broadcast(operands[1], bounds(result.layouts)), x, spread, dim, start);
+        return;
+      }
+      default:
+        result.value = fit(x, dim, whole.bound);
+        for (size_t i = 1; i < operands.size(); ++i) {
+          start = start + parts[i - 1].runtime_length();
+          result.value = place(result.value, operands[i], parts[i], dim, start);
+        }
+    }
+  }
+
+  const Function& exact_;
+  const std::vector<uint64_t>& marks_;
+  Factorings& factorings_;
+  std::vector<size_t> first_mark_;  // By value.
+  size_t dimension_marks_ = 0;
+  std::map<int64_t, int64_t> buckets_;
+
+  Builder builder_;
+  std::vector<Padded> values_;
+  std::map<std::pair<Symbol, DType>, Value> inputs_;
+  std::vector<uint32_t> words_;
+};
+
+}  // namespace
+
+Generalized generalize(const Function& exact, const std::vector<uint64_t>& marks) {
+  Factorings factorings;
+  Generalized result = Generalizer(exact, marks, factorings).run();
+  // A dimension may be made before the reshape that it has to match.
+  if (!factorings.empty()) result = Generalizer(exact, marks, factorings).run();
+
+  // Padding many dimensions at once multiplies the work. Past a point a compile is cheaper.
+  if (element_count(result.function) > 16 * element_count(exact) + (int64_t{1} << 26)) {
+    std::vector<uint64_t> unpadded = marks;
+    std::fill(unpadded.begin(), unpadded.end() - std::ssize(exact.instructions), 0);
+    factorings.clear();
+    result = Generalizer(exact, unpadded, factorings).run();
+  }
+  return result;
+}
+
+}  // namespace systolic::hlo

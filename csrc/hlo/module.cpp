@@ -1,0 +1,177 @@
+#include "hlo/module.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "hlo/builder.h"
+
+namespace systolic::hlo {
+namespace {
+
+std::string literal(DType dtype, int64_t bits) {
+  if (dtype == DType::Bool) return bits ? "true" : "false";
+  int64_t width = 8 * byte_size(dtype);
+  // Hexadecimal is exact, and covers infinities, NaNs and either sign.
+  return format("0x{:0{}X}", static_cast<uint64_t>(bits) & (~uint64_t{0} >> (64 - width)), width / 4);
+}
+
+std::string quoted(const std::string& text) {
+  std::string result = "\"";
+  for (unsigned char c : text) {
+    bool plain = c >= ' ' && c <= '~' && c != '"' && c != '\\';
+    result += plain ? std::string(1, static_cast<char>(c)) : format("\\{:02X}", c);
+  }
+  return result + '"';
+}
+
+// The attributes that follow from the sizes.
+std::string sized_attributes(const Function& function, const Instruction& instruction) {
+  const Operation& operation = *instruction.operation;
+  const Dims& result = function.types[instruction.result].dims;
+  const Dims& operand = instruction.operands.empty() ? result : function.types[instruction.operands[0]].dims;
+  auto along = [&](Dims others, int64_t value) { return array_attribute(replaced(others, operation.dims[0], value)); };
+  Dims zeros(operand.size(), 0), ones(operand.size(), 1);
+  int64_t start = instruction.number;
+  switch (operation.kind) {
+    case Kind::Slice: {
+      int64_t stride = operation.dims[1], end = start + (result[operation.dims[0]] - 1) * stride + 1;
+      return format("start_indices = {}, limit_indices = {}, strides = {}", along(zeros, start),
+                    along(operand, end), along(ones, stride));
+    }
+    case Kind::Pad: {
+      int64_t size = operand[operation.dims[0]], interior = operation.dims[1];
+      int64_t after = result[operation.dims[0]] - start - size - std::max<int64_t>(size - 1, 0) * interior;
+      return format("edge_padding_low = {}, edge_padding_high = {}, interior_padding = {}", along(zeros, start),
+                    along(zeros, after), along(zeros, interior));
+    }
+    case Kind::DynamicSlice: return "slice_sizes = " + array_attribute(result);
+    case Kind::Gather: {
+      Dims sizes = operand;
+      for (int64_t dim : operation.dims) sizes[dim] = 1;
+      return operation.attributes + ", slice_sizes = " + array_attribute(sizes);
+    }
+    case Kind::Scan: {
+      int64_t size = operand[operation.dims[0]];
+      std::string pairs;
+      for (int64_t i = 0; i < std::ssize(operand); ++i) {
+        pairs += format("{}[{}, 0]", i ? ", " : "", i == operation.dims[0] ? size - 1 : 0);
+      }
+      return format("window_dimensions = {}, padding = dense<[{}]> : tensor<{}x2xi64>", along(ones, size), pairs,
+                    operand.size());
+    }
+    default: return operation.attributes;
+  }
+}
+
+// Prints one function's body. Values are named by `prefix`, which differs at each depth of nesting.
+class Printer {
+ public:
+  Printer(const Function& function, int depth, std::string& out)
+      : function_(function), depth_(depth), prefix_(depth ? format("%r{}_", depth) : "%"), out_(out) {}
+
+  std::string name(int value) const { return prefix_ + (depth_ ? "" : "v") + std::to_string(value); }
+  std::string type(int value) const { return function_.types[value].text(); }
+  std::string names(const std::vector<int>& values) const { return list(values, &Printer::name); }
+  std::string types(const std::vector<int>& values) const { return list(values, &Printer::type); }
+
+  void body(const char* terminator) {
+    for (const Instruction& instruction : function_.instructions) print(instruction);
+    line(format("\"{}\"({}) : ({}) -> ()\n", terminator, names(function_.results), types(function_.results)));
+  }
+
+ private:
+  std::string list(const std::vector<int>& values, std::string (Printer::*item)(int) const) const {
+    std::string text;
+    for (int value : values) text += (text.empty() ? "" : ", ") + (this->*item)(value);
+    return text;
+  }
+
+  void line(const std::string& text) { out_.append(4 + 2 * depth_, ' ').append(text); }
+
+  void print(const Instruction& instruction) {
+    const Operation& operation = *instruction.operation;
+    std::string result = name(instruction.result);
+    switch (operation.kind) {
+      case Kind::Parameter: return;
+      case Kind::Constant:
+        return line(format("{} = stablehlo.constant dense<{}> : {}\n", result,
+                           literal(function_.types[instruction.result].dtype, instruction.number),
+                           type(instruction.result)));
+      case Kind::Word:
+        line(format("{}_ = stablehlo.slice %words [{}:{}] : (tensor<{}xui32>) -> tensor<1xui32>\n", result,
+                    instruction.number, instruction.number + 1, function_.word_count));
+        return line(format("{0} = stablehlo.reshape {0}_ : (tensor<1xui32>) -> tensor<ui32>\n", result));
+      default: return general(instruction);
+    }
+  }
+
+  void general(const Instruction& instruction) {
+    const Operation& operation = *instruction.operation;
+    std::vector<int> results;
+    for (int i = 0; i < instruction.result_count; ++i) results.push_back(instruction.result + i);
+    std::string operands = names(instruction.operands), operand_types = types(instruction.operands);
+    if (operation.kind == Kind::Update) {
+      for (int64_t i = 0; i < function_.types[instruction.result].rank(); ++i) {
+        std::string start = format("{}_{}", name(instruction.result), i);
+        line(format("{} = stablehlo.constant dense<{}> : tensor<i64>\n", start,
+                    i == operation.dims[0] ? instruction.number : 0));
+        operands += ", " + start;
+        operand_types += ", tensor<i64>";
+      }
+    }
+    bool qualified = operation.name.find('.') != std::string::npos;
+    line(format("{} = \"{}{}\"({})", names(results), qualified ? "" : "stablehlo.", operation.name, operands));
+    for (size_t i = 0; i < operation.regions.size(); ++i) {
+      out_ += i ? ", {\n" : " ({\n";
+      print_region(*operation.regions[i]);
+      line(i + 1 == operation.regions.size() ? "})" : "}");
+    }
+    if (std::string attributes = sized_attributes(function_, instruction); !attributes.empty()) {
+      out_ += " {" + attributes + "}";
+    }
+    out_ += format(" : ({}) -> ({})", operand_types, types(results));
+    out_ += instruction.origin ? " loc(" + quoted(*instruction.origin) + ")\n" : "\n";
+  }
+
+  void print_region(const Function& region) {
+    Printer inner(region, depth_ + 1, out_);
+    std::string parameters;
+    for (int value : region.parameters) {
+      parameters += format("{}{}: {}", parameters.empty() ? "" : ", ", inner.name(value), inner.type(value));
+    }
+    line("^bb0(" + parameters + "):\n");
+    inner.body("stablehlo.return");
+  }
+
+  const Function& function_;
+  int depth_;
+  std::string prefix_;
+  std::string& out_;
+};
+
+}  // namespace
+
+Digest fingerprint(const Module& module) {
+  Digest digest = fingerprint(module.main);
+  for (Alias alias : module.aliases) digest.add(alias.parameter).add(alias.result);
+  return digest;
+}
+
+std::string print(const Module& module) {
+  const Function& main = module.main;
+  std::string out;
+  Printer printer(main, 0, out);
+  std::vector<std::string> parameters;
+  for (int value : main.parameters) parameters.push_back(printer.name(value) + ": " + printer.type(value));
+  for (Alias alias : module.aliases) {
+    parameters[alias.parameter] += format(" {{tf.aliasing_output = {} : i32}}", alias.result);
+  }
+  if (main.word_count) parameters.push_back(format("%words: tensor<{}xui32>", main.word_count));
+  out += "module @systolic {\n  func.func public @main(";
+  for (size_t i = 0; i < parameters.size(); ++i) out += (i ? ",\n      " : "\n      ") + parameters[i];
+  out += ") -> (" + printer.types(main.results) + ") {\n";
+  printer.body("func.return");
+  return out + "  }\n}\n";
+}
+
+}  // namespace systolic::hlo

@@ -1,0 +1,24 @@
+// A whole program, and its text.
+#pragma once
+
+#include "hlo/function.h"
+
+namespace systolic::hlo {
+
+// A result that is computed in a parameter's buffer, which the caller gives up.
+struct Alias {
+  int parameter;
+  int result;
+};
+
+struct Module {
+  Function main;
+  std::vector<Alias> aliases;
+};
+
+Digest fingerprint(const Module& module);
+
+// Self-contained MLIR, with each instruction's origin as its location.
+std::string print(const Module& module);
+
+}  // namespace systolic::hlo

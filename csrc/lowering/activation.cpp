@@ -1,0 +1,67 @@
+// Activations and softmax, with their gradients.
+#include <numbers>
+
+#include "lowering/conventions.h"
+
+namespace systolic::lowering {
+namespace {
+
+constexpr double kSqrtHalf = std::numbers::sqrt2 / 2;
+constexpr double kSqrt2OverPi = std::numbers::sqrt2 * std::numbers::inv_sqrtpi;
+constexpr double kCubic = 0.044715;
+
+Value normal_cdf(Value x) { return 0.5 * (1 + special("erf", {x * kSqrtHalf})); }
+Value gelu_tanh(Value x) { return tanh(kSqrt2OverPi * (x + kCubic * x * x * x)); }
+
+POINTWISE("relu", [](Value x) { return maximum(x, 0); });
+POINTWISE("threshold", [](Value x, Value limit, Value fill) { return select(x <= limit, fill, x); });
+POINTWISE("threshold_backward", [](Value grad, Value x, Number limit) { return select(x <= limit, 0, grad); });
+POINTWISE("hardtanh_backward",
+          [](Value grad, Value x, Value low, Value high) { return select((x <= low) | (x >= high), 0, grad); });
+POINTWISE("leaky_relu", [](Value x, Value slope) { return select(x > 0, x, x * slope); });
+POINTWISE("leaky_relu_backward", [](Value grad, Value x, Value slope) { return select(x > 0, grad, grad * slope); });
+POINTWISE("sigmoid", [](Value x) { return logistic(x); });
+POINTWISE("sigmoid_backward", [](Value grad, Value y) { return grad * conj((1 - y) * y); });
+POINTWISE("tanh_backward", [](Value grad, Value y) { return grad * conj(1 - y * y); });
+POINTWISE("silu", [](Value x) { return x * logistic(x); });
+POINTWISE("silu_backward", [](Value grad, Value x) {
+  Value gate = logistic(x);
+  return grad * gate * (1 + x * (1 - gate));
+});
+POINTWISE("gelu", [](Value x, const std::string& approximate) {
+  return approximate == "tanh" ? 0.5 * x * (1 + gelu_tanh(x)) : x * normal_cdf(x);
+});
+POINTWISE("gelu_backward", [](Value grad, Value x, const std::string& approximate) {
+  if (approximate != "tanh") return grad * (normal_cdf(x) + x * exp(-0.5 * x * x) * (kSqrt2OverPi / 2));
+  Value t = gelu_tanh(x);
+  return grad * 0.5 * (1 + t + x * (1 - t * t) * kSqrt2OverPi * (1 + 3 * kCubic * x * x));
+});
+
+Value shifted(Value x, const Dims& dims, bool half_to_float) {
+  require_floats({x});
+  require(!half_to_float, "softmax with half to float conversion is not supported");
+  return widen(x) - amax(widen(x), dims, true);
+}
+
+LOWER("_softmax", [](Value x, Dims dim, bool half_to_float) {
+  Dims dims = reduced_dims(x, dim);
+  Value weights = exp(shifted(x, dims, half_to_float));
+  return (weights / sum(weights, dims, true)).to(x.dtype());
+});
+LOWER("_log_softmax", [](Value x, Dims dim, bool half_to_float) {
+  Dims dims = reduced_dims(x, dim);
+  Value logits = shifted(x, dims, half_to_float);
+  return (logits - log(sum(exp(logits), dims, true))).to(x.dtype());
+});
+LOWER("_softmax_backward_data", [](Value grad, Value y, Dims dim) {
+  require_floats({grad, y});
+  Value mean_grad = sum(widen(grad) * widen(y), reduced_dims(y, dim), true);
+  return (widen(y) * (widen(grad) - mean_grad)).to(y.dtype());
+});
+LOWER("_log_softmax_backward_data", [](Value grad, Value y, Dims dim) {
+  require_floats({grad, y});
+  return (widen(grad) - exp(widen(y)) * sum(widen(grad), reduced_dims(y, dim), true)).to(y.dtype());
+});
+
+}  // namespace
+}  // namespace systolic::lowering

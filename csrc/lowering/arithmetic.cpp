@@ -1,0 +1,103 @@
+// Elementwise arithmetic, comparison and logic.
+#include "lowering/conventions.h"
+
+namespace systolic::lowering {
+namespace {
+
+Value truth(Value x) { return x.to(DType::Bool); }
+Value trunc(Value x) { return is_float(x.dtype()) ? select(x < 0, ceil(x), floor(x)) : x; }
+
+Value divisor(Value b) {
+  if (is_integer(b.dtype())) Context::current().check(b == 0, Fault::Runtime, "ZeroDivisionError");
+  return b;
+}
+
+// Whether C's remainder has the wrong sign for Python's.
+Value is_opposed(Value rest, Value b) { return (rest != 0) & ((rest < 0) != (b < 0)); }
+
+Value floor_divide(Value a, Value b) {
+  Value rest = a % divisor(b), borrow = is_opposed(rest, b).to(a.dtype());
+  if (is_integer(a.dtype())) return a / b - borrow;
+  return select(b == 0, a / b, round((a - rest) / b - borrow));
+}
+
+Value integer_power(Value base, Value exponent) {
+  Value power = pow(base, maximum(exponent, 0));
+  if (!is_signed(base.dtype())) return power;
+  Value unit = select(base == -1, 1 - 2 * (exponent & 1), (base == 1).to(base.dtype()));
+  return select(exponent < 0, unit, power);
+}
+
+POINTWISE("add.Tensor add.Scalar", [](Value a, Value b, Value alpha) { return a + alpha * b; });
+POINTWISE("sub.Tensor sub.Scalar", [](Value a, Value b, Value alpha) { return a - alpha * b; });
+POINTWISE("rsub.Tensor rsub.Scalar", [](Value a, Value b, Value alpha) { return b - alpha * a; });
+POINTWISE("mul.Tensor mul.Scalar", [](Value a, Value b) { return a * b; });
+POINTWISE("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", [](Value a, Value b, const std::string& mode) {
+  if (mode.empty()) return a / b;
+  return mode == "floor" ? floor_divide(a, b) : trunc(a / divisor(b));
+});
+POINTWISE("floor_divide floor_divide.Scalar", floor_divide);
+POINTWISE("fmod.Tensor fmod.Scalar", [](Value a, Value b) { return a % divisor(b); });
+POINTWISE("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", [](Value a, Value b) {
+  Value rest = a % divisor(b);
+  return select(is_opposed(rest, b), rest + b, rest);
+});
+POINTWISE("addcmul", [](Value x, Value a, Value b, Value scale) { return x + scale * a * b; });
+POINTWISE("addcdiv", [](Value x, Value a, Value b, Value scale) { return x + scale * a / b; });
+POINTWISE("lerp.Scalar lerp.Tensor", [](Value from, Value to, Value weight) {
+  Value is_near = abs(weight) < 0.5;
+  return select(is_near, from, to) + select(is_near, weight, weight - 1) * (to - from);
+});
+POINTWISE("pow.Tensor_Tensor pow.Scalar",
+          [](Value a, Value b) { return is_integer(a.dtype()) ? integer_power(a, b) : pow(a, b); });
+POINTWISE("pow.Tensor_Scalar", [](Value x, Number exponent) {
+  double n = exponent.real();
+  if (n == 0) return full_like(x, 1);
+  if (n == 1) return x;
+  if (n == 2) return x * x;
+  if (n == 3) return x * x * x;
+  if (n == 0.5) return sqrt(x);
+  if (n == -0.5) return rsqrt(x);
+  return n == -1 ? 1 / x : pow(x, exponent);
+});
+
+POINTWISE("neg", [](Value x) { return -x; });
+POINTWISE("abs", [](Value x) { return abs(x); });
+POINTWISE("reciprocal", [](Value x) { return 1 / x; });
+POINTWISE("sign sgn", [](Value x) { return is_float(x.dtype()) ? select(is_nan(x), 0, sign(x)) : sign(x); });
+POINTWISE("floor", [](Value x) { return is_float(x.dtype()) ? floor(x) : x; });
+POINTWISE("ceil", [](Value x) { return is_float(x.dtype()) ? ceil(x) : x; });
+POINTWISE("round", [](Value x) { return is_float(x.dtype()) ? round(x) : x; });
+POINTWISE("trunc", trunc);
+POINTWISE("frac", [](Value x) { return x - trunc(x); });
+POINTWISE("_conj_physical", [](Value x) { return conj(x); });
+
+POINTWISE("maximum clamp_min clamp_min.Tensor", [](Value a, Value b) { return maximum(a, b); });
+POINTWISE("minimum clamp_max clamp_max.Tensor", [](Value a, Value b) { return minimum(a, b); });
+POINTWISE("clamp clamp.Tensor hardtanh", [](Value x, Value low, Value high) {
+  if (low) x = maximum(x, low);
+  return high ? minimum(x, high) : x;
+});
+POINTWISE("where.self", [](Value condition, Value a, Value b) { return select(truth(condition), a, b); });
+
+POINTWISE("eq.Tensor eq.Scalar", [](Value a, Value b) { return a == b; });
+POINTWISE("ne.Tensor ne.Scalar", [](Value a, Value b) { return a != b; });
+POINTWISE("lt.Tensor lt.Scalar", [](Value a, Value b) { return a < b; });
+POINTWISE("le.Tensor le.Scalar", [](Value a, Value b) { return a <= b; });
+POINTWISE("gt.Tensor gt.Scalar", [](Value a, Value b) { return a > b; });
+POINTWISE("ge.Tensor ge.Scalar", [](Value a, Value b) { return a >= b; });
+POINTWISE("isnan", [](Value x) { return is_nan(x); });
+
+POINTWISE("logical_and", [](Value a, Value b) { return truth(a) & truth(b); });
+POINTWISE("logical_or", [](Value a, Value b) { return truth(a) | truth(b); });
+POINTWISE("logical_xor", [](Value a, Value b) { return truth(a) ^ truth(b); });
+POINTWISE("logical_not", [](Value x) { return ~truth(x); });
+POINTWISE("bitwise_and.Tensor bitwise_and.Scalar", [](Value a, Value b) { return a & b; });
+POINTWISE("bitwise_or.Tensor bitwise_or.Scalar", [](Value a, Value b) { return a | b; });
+POINTWISE("bitwise_xor.Tensor bitwise_xor.Scalar", [](Value a, Value b) { return a ^ b; });
+POINTWISE("bitwise_not", [](Value x) { return ~x; });
+POINTWISE("bitwise_left_shift.Tensor __lshift__.Tensor __lshift__.Scalar", [](Value a, Value b) { return a << b; });
+POINTWISE("bitwise_right_shift.Tensor __rshift__.Tensor __rshift__.Scalar", [](Value a, Value b) { return a >> b; });
+
+}  // namespace
+}  // namespace systolic::lowering

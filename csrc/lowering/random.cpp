@@ -1,0 +1,164 @@
+#include "lowering/random.h"
+
+#include <cmath>
+#include <numbers>
+
+#include "lowering/conventions.h"
+
+namespace systolic::lowering {
+namespace {
+
+// Threefry-2x32 with 20 rounds (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3"), which needs only
+// the 32-bit additions and shifts that a TPU has. Gives two words for each element.
+Values random_words(const Values& key, const Dims& dims) {
+  if (product(dims) > highest(DType::U32).integer()) decline("there are too many elements for a 32-bit counter");
+  Value counter = full(dims, 0, DType::U32);
+  for (int64_t dim = 0; dim < std::ssize(dims); ++dim) counter = counter * dims[dim] + iota(dims, dim, DType::U32);
+
+  constexpr int kRotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
+  Value schedule[] = {key[0], key[1], key[0] ^ key[1] ^ 0x1BD11BDA};
+  Value a = counter + schedule[0], b = schedule[1];
+  for (int block = 0; block < 5; ++block) {
+    for (int rotation : kRotations[block % 2]) {
+      a = a + b;
+      b = ((b << rotation) | (b >> (32 - rotation))) ^ a;
+    }
+    a = a + schedule[(block + 1) % 3];
+    b = b + (schedule[(block + 2) % 3] + (block + 1));
+  }
+  return {a, b};
+}
+
+Value random_u64(const Values& key, const Dims& dims) {
+  Values words = random_words(key, dims);
+  return (words[0].to(DType::U64) << 32) | words[1].to(DType::U64);
+}
+
+int significant_bits(DType dtype) {
+  switch (dtype) {
+    case DType::BF16: return 8;
+    case DType::F16: return 11;
+    case DType::F64: return 53;
+    default: return 24;
+  }
+}
+
+// In [0, 1), widened, on a grid of 2^-bits.
+Value uniform(const Values& key, const Dims& dims, DType dtype, int bits) {
+  Value grid = bits > 32 ? random_u64(key, dims) >> (64 - bits) : random_words(key, dims)[0] >> (32 - bits);
+  return grid.to(widened(dtype)) * std::ldexp(1.0, -bits);
+}
+
+// In (0, 1), widened, for the distributions that invert a function with poles at the ends.
+Value open_uniform(const Dims& dims, DType dtype) {
+  int bits = significant_bits(widened(dtype)) - 1;
+  return uniform(Context::current().random_key(), dims, dtype, bits) + std::ldexp(1.0, -bits - 1);
+}
+
+// In [0, range), where a range of zero stands for 2^64.
+Value random_below(uint64_t range, const Dims& dims) {
+  Values key = Context::current().random_key();
+  if (range == 0 || range > (1 << 16)) return range == 0 ? random_u64(key, dims) : random_u64(key, dims) % range;
+  // The remainder of a 64-bit number, in 32-bit arithmetic.
+  Values words = random_words(key, dims);
+  return (words[0] % range * ((uint64_t{1} << 32) % range) + words[1] % range) % range;
+}
+
+Value random_between(Value x, int64_t from, std::optional<int64_t> to) {
+  DType dtype = x.dtype();
+  require(!is_complex(dtype), "random_ needs a real dtype");
+  int64_t most = is_float(dtype) ? int64_t{1} << significant_bits(dtype) : highest(dtype).integer();
+  int64_t last = to ? *to - 1 : most;
+  require((!to || from < *to) && (is_float(dtype) || (from >= lowest(dtype).integer() && (last <= most || most < 0))),
+          "the range is empty, or does not fit the dtype");
+  Value offset = random_below(static_cast<uint64_t>(last) - static_cast<uint64_t>(from) + 1, x.dims());
+  return (offset.to(DType::I64) + from).to(dtype);
+}
+
+LOWER("random_.from", random_between);
+LOWER("random_.to", [](Value x, int64_t to) { return random_between(x, 0, to); });
+LOWER("random_", [](Value x) { return random_between(x, 0, std::nullopt); });
+
+LOWER("uniform_", [](Value x, double from, double to) {
+  require(is_inexact(x.dtype()) && from <= to, "uniform_ needs a floating-point dtype, and from <= to");
+  DType part = real_part(x.dtype());
+  auto draw = [&] {
+    Value unit = uniform(Context::current().random_key(), x.dims(), part, significant_bits(part));
+    Value drawn = (unit * (to - from) + from).to(part);
+    return select(drawn == to, from, drawn);  // Rounding may reach the end that is excluded.
+  };
+  Value first = draw();
+  return is_complex(x.dtype()) ? complex(first, draw()) : first;
+});
+
+LOWER("normal_", [](Value x, double center, double deviation) {
+  require(is_inexact(x.dtype()) && deviation >= 0, "normal_ needs a floating-point dtype, and std >= 0");
+  double scale = deviation * (is_complex(x.dtype()) ? 1 : std::numbers::sqrt2);
+  auto draw = [&] { return special("erf_inv", {2 * open_uniform(x.dims(), real_part(x.dtype())) - 1}) * scale + center; };
+  Value first = draw();
+  return is_complex(x.dtype()) ? complex(first, draw()) : first.to(x.dtype());
+});
+
+LOWER("exponential_", [](Value x, double rate) {
+  require(is_float(x.dtype()) && rate > 0, "exponential_ needs a floating-point dtype, and lambda > 0");
+  return (-log(open_uniform(x.dims(), x.dtype())) / rate).to(x.dtype());
+});
+
+LOWER("bernoulli_.float", [](Value x, double probability) {
+  require(probability >= 0 && probability <= 1, "a probability must be between 0 and 1");
+  return bernoulli(Context::current().random_key(), x.dims(), constant(probability, DType::F32)).to(x.dtype());
+});
+LOWER("bernoulli_.Tensor", [](Value x, Value probability) {
+  require_floats({probability});
+  Context::current().check(~((probability >= 0) & (probability <= 1)), Fault::Runtime,
+                           "bernoulli: every probability must be between 0 and 1");
+  return bernoulli(Context::current().random_key(), x.dims(), probability).to(x.dtype());
+});
+
+LOWER_ALIKE("native_dropout", [](Value x, const Scalar& probability, std::optional<bool> training) {
+  if (training == false) return Values{x, full(x.dims(), 1, DType::Bool)};
+  require(is_inexact(x.dtype()), "dropout needs a floating-point dtype");
+  Value p = probability.as(widened(real_part(x.dtype())));
+  Value kept = bernoulli(Context::current().random_key(), x.dims(), 1 - p);
+  return Values{(widen(x) * select(kept, dropout_scale(p), 0).to(widened(x.dtype()))).to(x.dtype()), kept};
+});
+POINTWISE("native_dropout_backward",
+          [](Value grad, Value kept, Value scale) { return grad * kept.to(grad.dtype()) * scale; });
+
+LOWER("randperm.generator_out", [](int64_t count, Unused, Value out) {
+  require(count >= 0, "n must be non-negative");
+  // Two stable sorts order by 64 random bits.
+  Values words = random_words(Context::current().random_key(), {count});
+  Values once = sort({words[0], words[1], iota({count}, 0)}, 0);
+  return sort({once[1], once[2]}, 0)[1].to(out.dtype());
+});
+
+LOWER("multinomial", [](Value weights, int64_t count, bool replacement) {
+  require_floats({weights});
+  int64_t last = weights.rank() - 1;
+  require((last == 0 || last == 1) && count > 0 && weights.size(last) > 0 && (replacement || count <= weights.size(last)),
+          "multinomial cannot draw {} samples from shape [{}]", count, listed(weights.dims()));
+  Value w = widen(weights), total = sum(w, {last}, true);
+  Context::current().check(~((w >= 0) & (w < INFINITY) & (total > 0)), Fault::Runtime,
+                           "multinomial: probabilities must be finite and non-negative, with a positive sum");
+  if (replacement && count > 1) {
+    Value edges = scan(w, last, Fold::Sum);
+    Value drawn = open_uniform(replaced(w.dims(), last, count), w.dtype()) * amax(edges, {last}, true);
+    return sum((unsqueeze(edges, last) < unsqueeze(drawn, last + 1)).to(DType::I32), {last + 1}).to(DType::I64);
+  }
+  // The first of independent exponential clocks to ring are a sample without replacement.
+  Value times = (-log(open_uniform(w.dims(), w.dtype())) / abs(w)).to(DType::F32), positions = iota(w.dims(), last);
+  if (count == 1) {
+    Value first = reduce({times, positions}, {INFINITY, highest(DType::I32)}, {last}, extreme_with_index(false))[1];
+    return unsqueeze(first, last).to(DType::I64);
+  }
+  return slice(sort({bitcast(times, DType::I32), positions}, last)[1], last, 0, count).to(DType::I64);
+});
+
+}  // namespace
+
+Value bernoulli(const Values& key, const Dims& dims, Value probability) {
+  return uniform(key, dims, DType::F32, 24) < broadcast(probability.to(DType::F32), dims);
+}
+
+}  // namespace systolic::lowering

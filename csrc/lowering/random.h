@@ -1,0 +1,15 @@
+// Counter-based random numbers. An element's value depends only on the key and on its position, so it is the same
+// in every eager mode, on every plugin, and with any padding.
+#pragma once
+
+#include "lowering/lowering.h"
+
+namespace systolic::lowering {
+
+// True with the given probability, which broadcasts to `dims`.
+Value bernoulli(const Values& key, const Dims& dims, Value probability);
+
+// What dropout multiplies the kept elements by.
+inline Value dropout_scale(Value probability) { return select(probability < 1, 1 / (1 - probability), 0); }
+
+}  // namespace systolic::lowering

@@ -1,0 +1,128 @@
+// Reductions and scans.
+#include <algorithm>
+#include <cmath>
+
+#include "lowering/conventions.h"
+
+namespace systolic::lowering {
+namespace {
+
+using OptionalDType = std::optional<DType>;
+
+// `fold` applied to `x` in the dtype that sums and products have.
+template <class Apply>
+Value accumulated(Value x, OptionalDType dtype, Apply fold) {
+  DType result = dtype.value_or(is_inexact(x.dtype()) ? x.dtype() : DType::I64);
+  // A count fits in 32 bits, which is what a TPU has.
+  bool counts = x.dtype() == DType::Bool && result == DType::I64 && x.numel() <= highest(DType::I32).integer();
+  return fold(counts ? x.to(DType::I32) : widen(x.to(result))).to(result);
+}
+
+template <Fold fold>
+Value total(Value x, const Dims& dim, bool keep, OptionalDType dtype) {
+  Dims dims = reduced_dims(x, dim);
+  return accumulated(x, dtype, [&](Value wide) { return restored(reduce(wide, dims, fold), dims, keep); });
+}
+
+template <Fold fold>
+Value running(Value x, int64_t dim, OptionalDType dtype) {
+  dim = wrap(dim, x.rank());
+  return accumulated(x, dtype, [&](Value wide) { return x.rank() == 0 ? wide : scan(wide, dim, fold); });
+}
+
+Value average(Value x, const Dims& dim, bool keep, OptionalDType dtype) {
+  require(is_inexact(dtype.value_or(x.dtype())), "mean needs a floating-point or complex dtype");
+  return accumulated(x, dtype, [&](Value wide) { return mean(wide, reduced_dims(x, dim), keep); });
+}
+
+LOWER("sum.dim_IntList", total<Fold::Sum>);
+LOWER("sum", [](Value x, OptionalDType dtype) { return total<Fold::Sum>(x, {}, false, dtype); });
+LOWER("prod.dim_int", total<Fold::Product>);
+LOWER("prod", [](Value x, OptionalDType dtype) { return total<Fold::Product>(x, {}, false, dtype); });
+LOWER("mean.dim", average);
+LOWER("mean", [](Value x, OptionalDType dtype) { return average(x, {}, false, dtype); });
+LOWER("cumsum", running<Fold::Sum>);
+LOWER("cumprod", running<Fold::Product>);
+
+template <Fold fold>
+Value logical(Value x, const std::optional<Dims>& dim, bool keep) {
+  Dims dims = dim && dim->empty() ? Dims() : reduced_dims(x, dim.value_or(Dims()));
+  return restored(reduce(x.to(DType::Bool), dims, fold), dims, keep).to(x.dtype() == DType::U8 ? DType::U8 : DType::Bool);
+}
+
+LOWER("any any.dim any.dims", logical<Fold::Max>);
+LOWER("all all.dim all.dims", logical<Fold::Min>);
+
+Dims nonempty_dims(Value x, const Dims& dim) {
+  Dims dims = reduced_dims(x, dim);
+  require(product(pick(x.dims(), dims)) > 0, "an empty dimension has no maximum or minimum");
+  return dims;
+}
+
+template <Fold fold>
+Value extreme(Value x, const Dims& dim, bool keep) {
+  Dims dims = nonempty_dims(x, dim);
+  return restored(reduce(x, dims, fold), dims, keep);
+}
+
+template <Fold fold>
+Values extreme_and_index(Value x, const Dims& dim, bool keep) {
+  Dims dims = nonempty_dims(x, dim);
+  Value flat = dims.size() == 1 ? x : reshape(x, {x.numel()});
+  int64_t along = dims.size() == 1 ? dims[0] : 0;
+  Number worst = fold == Fold::Max ? lowest(x.dtype()) : highest(x.dtype());
+  Value index = reduce({flat, iota(flat.dims(), along)}, {worst, highest(DType::I32)}, {along},
+                       extreme_with_index(fold == Fold::Max))[1];
+  return {extreme<fold>(x, dim, keep), restored(index, dims, keep).to(DType::I64)};
+}
+
+template <Fold fold>
+Value extreme_index(Value x, const Dims& dim, bool keep) {
+  require(x.dtype() != DType::Bool, "argmax and argmin do not take booleans");
+  return extreme_and_index<fold>(x, dim, keep)[1];
+}
+
+LOWER("amax max", extreme<Fold::Max>);
+LOWER("amin min", extreme<Fold::Min>);
+LOWER("max.dim", extreme_and_index<Fold::Max>);
+LOWER("min.dim", extreme_and_index<Fold::Min>);
+LOWER("argmax", extreme_index<Fold::Max>);
+LOWER("argmin", extreme_index<Fold::Min>);
+
+template <bool root>
+Values spread_and_mean(Value x, const Dims& dim, std::optional<double> correction, bool keep) {
+  require(is_inexact(x.dtype()), "std and var only support floating point and complex dtypes");
+  Dims dims = reduced_dims(x, dim);
+  Value distance = abs(widen(x) - mean(widen(x), dims, true));
+  double freedom = static_cast<double>(product(pick(x.dims(), dims))) - correction.value_or(1);
+  Value variance = sum(distance * distance, dims, keep) / std::max(freedom, 0.0);
+  return {(root ? sqrt(variance) : variance).to(real_part(x.dtype())), mean(widen(x), dims, keep).to(x.dtype())};
+}
+
+template <bool root>
+Value spread(Value x, const Dims& dim, std::optional<double> correction, bool keep) {
+  return spread_and_mean<root>(x, dim, correction, keep)[0];
+}
+
+LOWER("var_mean.correction", spread_and_mean<false>);
+LOWER("std_mean.correction", spread_and_mean<true>);
+LOWER("var.correction", spread<false>);
+LOWER("std.correction", spread<true>);
+
+LOWER("linalg_vector_norm", [](Value x, double order, const Dims& dim, bool keep, OptionalDType dtype) {
+  DType result = dtype.value_or(x.dtype());
+  require(is_inexact(x.dtype()) && is_inexact(result) && is_complex(result) == is_complex(x.dtype()) &&
+              (result == x.dtype() || byte_size(result) > byte_size(x.dtype())),
+          "a norm needs floating-point or complex numbers, and cannot narrow them");
+  Dims dims = order < 0 || std::isinf(order) ? nonempty_dims(x, dim) : reduced_dims(x, dim);
+  Value size = abs(widen(x.to(result)));
+  Value norm = std::isinf(order) ? reduce(size, dims, order > 0 ? Fold::Max : Fold::Min)
+               : order == 0      ? sum((size != 0).to(size.dtype()), dims)
+               : order == 1      ? sum(size, dims)
+               : order == 2      ? sqrt(sum(size * size, dims))
+                                 : pow(sum(pow(size, order), dims), 1 / order);
+  return restored(norm, dims, keep).to(real_part(result));
+});
+
+}  // namespace
+}  // namespace systolic::lowering

@@ -1,0 +1,116 @@
+#include "pjrt/client.h"
+
+#include <algorithm>
+
+#include "base/error.h"
+#include "pjrt/options.h"
+
+namespace systolic::pjrt {
+namespace {
+
+// In the order of hlo::DType.
+constexpr PJRT_Buffer_Type kElementTypes[] = {
+    PJRT_Buffer_Type_PRED,   PJRT_Buffer_Type_S8,  PJRT_Buffer_Type_S16,  PJRT_Buffer_Type_S32, PJRT_Buffer_Type_S64,
+    PJRT_Buffer_Type_U8,     PJRT_Buffer_Type_U16, PJRT_Buffer_Type_U32,  PJRT_Buffer_Type_U64, PJRT_Buffer_Type_F8E4M3FN,
+    PJRT_Buffer_Type_F8E5M2, PJRT_Buffer_Type_F16, PJRT_Buffer_Type_BF16, PJRT_Buffer_Type_F32, PJRT_Buffer_Type_F64,
+    PJRT_Buffer_Type_C64,    PJRT_Buffer_Type_C128,
+};
+
+}  // namespace
+
+Client::Client(const Plugin& plugin, int64_t cpu_devices) : plugin_(plugin) {
+  constexpr std::string_view kCount = "cpu_device_count";
+  PJRT_NamedValue count{.struct_size = PJRT_NamedValue_STRUCT_SIZE,
+                        .name = kCount.data(),
+                        .name_size = kCount.size(),
+                        .type = PJRT_NamedValue_kInt64,
+                        .int64_value = cpu_devices,
+                        .value_size = 1};
+  client_ = PJRT_CALL(plugin, Client_Create, .create_options = &count, .num_options = cpu_devices ? 1U : 0U).client;
+  auto devices = PJRT_CALL(plugin, Client_AddressableDevices, .client = client_);
+  devices_.assign(devices.addressable_devices, devices.addressable_devices + devices.num_addressable_devices);
+  require(!devices_.empty(), "it offers no device");
+
+  auto name = PJRT_CALL(plugin, Client_PlatformName, .client = client_);
+  platform_.assign(name.platform_name, name.platform_name_size);
+  auto version = PJRT_CALL(plugin, Client_PlatformVersion, .client = client_);
+  version_.assign(version.platform_version, version.platform_version_size);
+  auto* description = PJRT_CALL(plugin, Device_GetDescription, .device = devices_[0]).device_description;
+  auto kind = PJRT_CALL(plugin, DeviceDescription_Kind, .device_description = description);
+  device_kind_.assign(kind.device_kind, kind.device_kind_size);
+  options_ = compile_options(platform_);
+}
+
+Buffer Client::upload(const void* data, const hlo::Type& type, int device) const {
+  auto made = PJRT_CALL(plugin_, Client_BufferFromHostBuffer, .client = client_, .data = data,
+                        .type = kElementTypes[static_cast<int>(type.dtype)], .dims = type.dims.data(),
+                        .num_dims = type.dims.size(),
+                        .host_buffer_semantics = PJRT_HostBufferSemantics_kImmutableOnlyDuringCall,
+                        .device = devices_.at(device));
+  Buffer buffer = own(made.buffer);
+  if (Event done = own(made.done_with_host_buffer)) await(done);
+  return buffer;
+}
+
+void Client::download(PJRT_Buffer* buffer, const hlo::Type& type, void* data) const {
+  // A TPU's own layout is often not row-major.
+  hlo::Dims minor_to_major = hlo::range(0, type.rank());
+  std::ranges::reverse(minor_to_major);
+  PJRT_Buffer_MemoryLayout layout{.struct_size = PJRT_Buffer_MemoryLayout_STRUCT_SIZE,
+                                  .tiled = {.struct_size = PJRT_Buffer_MemoryLayout_Tiled_STRUCT_SIZE,
+                                            .minor_to_major = minor_to_major.data(),
+                                            .minor_to_major_size = minor_to_major.size()},
+                                  .type = PJRT_Buffer_MemoryLayout_Type_Tiled};
+  await(own(PJRT_CALL(plugin_, Buffer_ToHostBuffer, .src = buffer, .host_layout = &layout, .dst = data,
+                      .dst_size = static_cast<size_t>(type.bytes()))
+                .event));
+}
+
+Buffer Client::copy(PJRT_Buffer* buffer, int device) const {
+  return own(PJRT_CALL(plugin_, Buffer_CopyToDevice, .buffer = buffer, .dst_device = devices_.at(device)).dst_buffer);
+}
+
+Executable Client::compile(const std::string& text) const {
+  PJRT_Program program = as_program(text);
+  return own(PJRT_CALL(plugin_, Client_Compile, .client = client_, .program = &program,
+                       .compile_options = options_.data(), .compile_options_size = options_.size())
+                 .executable);
+}
+
+std::string Client::serialize(const Executable& executable) const {
+  auto inner = own(PJRT_CALL(plugin_, LoadedExecutable_GetExecutable, .loaded_executable = executable.get()).executable);
+  auto made = PJRT_CALL(plugin_, Executable_Serialize, .executable = inner.get());
+  std::unique_ptr<PJRT_SerializedExecutable, void (*)(PJRT_SerializedExecutable*)> owner(
+      made.serialized_executable, made.serialized_executable_deleter);
+  return {made.serialized_bytes, made.serialized_bytes_size};
+}
+
+Executable Client::deserialize(std::string_view bytes) const {
+  return own(PJRT_CALL(plugin_, Executable_DeserializeAndLoad, .client = client_,
+                       .serialized_executable = bytes.data(), .serialized_executable_size = bytes.size())
+                 .loaded_executable);
+}
+
+Execution Client::execute(const Executable& executable, std::span<PJRT_Buffer* const> arguments,
+                          size_t result_count, int device) const {
+  PJRT_ExecuteOptions options{.struct_size = PJRT_ExecuteOptions_STRUCT_SIZE};
+  std::vector<PJRT_Buffer*> results(result_count);
+  PJRT_Buffer* const* argument_list = arguments.data();
+  PJRT_Buffer** result_list = results.data();
+  PJRT_Event* done = nullptr;
+  PJRT_CALL(plugin_, LoadedExecutable_Execute, .executable = executable.get(), .options = &options,
+            .argument_lists = &argument_list, .num_devices = 1, .num_args = arguments.size(),
+            .output_lists = &result_list, .device_complete_events = &done, .execute_device = devices_.at(device));
+  Execution execution{{}, own(done)};
+  execution.results.reserve(result_count);
+  for (PJRT_Buffer* result : results) execution.results.push_back(own(result));
+  return execution;
+}
+
+bool Client::is_done(const Event& event) const {
+  return PJRT_CALL(plugin_, Event_IsReady, .event = event.get()).is_ready;
+}
+
+void Client::await(const Event& event) const { PJRT_CALL(plugin_, Event_Await, .event = event.get()); }
+
+}  // namespace systolic::pjrt

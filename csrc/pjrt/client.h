@@ -1,0 +1,62 @@
+// The devices of one plugin, with their buffers and executables. Every method may be called from any thread.
+#pragma once
+
+#include <span>
+#include <vector>
+
+#include "hlo/type.h"
+#include "pjrt/plugin.h"
+
+namespace systolic::pjrt {
+
+using Buffer = Owned<PJRT_Buffer>;
+using Event = Owned<PJRT_Event>;
+using Executable = Owned<PJRT_LoadedExecutable>;
+
+struct Execution {
+  std::vector<Buffer> results;
+  Event done;
+};
+
+// Never destroyed, since buffers may outlive everything else.
+class Client {
+ public:
+  // `cpu_devices` is passed on unless it is zero.
+  Client(const Plugin& plugin, int64_t cpu_devices);
+
+  const Plugin& plugin() const { return plugin_; }
+  const std::string& platform() const { return platform_; }
+  const std::string& version() const { return version_; }
+  const std::string& device_kind() const { return device_kind_; }
+  const std::string& options() const { return options_; }
+  int device_count() const { return static_cast<int>(devices_.size()); }
+
+  // Host data is in row-major order. Both calls are done with it when they return.
+  Buffer upload(const void* data, const hlo::Type& type, int device) const;
+  void download(PJRT_Buffer* buffer, const hlo::Type& type, void* data) const;
+  Buffer copy(PJRT_Buffer* buffer, int device) const;
+
+  Executable compile(const std::string& text) const;
+  std::string serialize(const Executable& executable) const;
+  Executable deserialize(std::string_view bytes) const;
+
+  // Returns before the program has run.
+  Execution execute(const Executable& executable, std::span<PJRT_Buffer* const> arguments, size_t result_count,
+                    int device) const;
+  bool is_done(const Event& event) const;
+  // Throws the error that the work ended with.
+  void await(const Event& event) const;
+
+ private:
+  template <class T>
+  Owned<T> own(T* handle) const {
+    return {handle, {&plugin_}};
+  }
+
+  const Plugin& plugin_;
+  PJRT_Client* client_;
+  std::vector<PJRT_Device*> devices_;
+  std::string platform_, version_, device_kind_, options_;
+};
+
+}  // namespace systolic::pjrt

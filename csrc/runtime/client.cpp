@@ -1,0 +1,57 @@
+#include "runtime/client.h"
+
+#include <atomic>
+#include <cstdio>
+#include <filesystem>
+#include <mutex>
+
+#include "base/error.h"
+#include "base/settings.h"
+#include "pjrt/discovery.h"
+
+namespace systolic::runtime {
+namespace {
+
+std::atomic<const pjrt::Client*> started;
+
+const pjrt::Client* start() {
+  const pjrt::Plugin& plugin = pjrt::load_chosen_plugin();
+  std::error_code ignored;
+  bool on_cpu = std::filesystem::equivalent(plugin.path(), pjrt::machine.cpu_plugin, ignored);
+  const pjrt::Client* client = nullptr;
+  try {
+    client = new pjrt::Client(plugin, on_cpu ? settings().devices : 0);
+  } catch (const Error& error) {
+    fail(Fault::Runtime,
+         "The PJRT plugin {} did not start: {}. Check that no other process is using its devices, or set "
+         "SYSTOLIC_PLUGIN=cpu to run without them.",
+         plugin.path(), error.what());
+  }
+  if (on_cpu && settings().plugin.empty()) {
+    std::fputs("systolic: no TPU was found, so the \"tpu\" device runs on XLA's CPU plugin.\n", stderr);
+  }
+  return client;
+}
+
+}  // namespace
+
+const pjrt::Client& client() {
+  if (!started) {
+    static std::mutex mutex;
+    std::lock_guard lock(mutex);
+    if (!started) started = start();
+  }
+  require(!pjrt::in_forked_child(),
+          "The \"tpu\" device cannot be used in a process that was forked after its first use. Start the "
+          "process with multiprocessing's 'spawn' method.");
+  return *started;
+}
+
+bool is_started() { return started != nullptr; }
+
+int device_count() {
+  if (started) return started.load()->device_count();
+  return pjrt::chosen_platform() == pjrt::Platform::Cpu ? settings().devices : client().device_count();
+}
+
+}  // namespace systolic::runtime

@@ -1,0 +1,58 @@
+#include "runtime/pool.h"
+
+#include <sched.h>
+
+#include <condition_variable>
+#include <deque>
+#include <mutex>
+#include <thread>
+
+namespace systolic::runtime {
+namespace {
+
+struct Pool {
+  std::mutex mutex;
+  std::condition_variable idle;
+  std::deque<std::function<void()>> jobs;
+  int workers = 0;
+};
+
+Pool& pool = *new Pool;
+
+int usable_cores() {
+  cpu_set_t cores;
+  return sched_getaffinity(0, sizeof cores, &cores) == 0 ? CPU_COUNT(&cores) : 1;
+}
+
+void work() {
+  std::unique_lock lock(pool.mutex);
+  while (!pool.jobs.empty()) {
+    std::function<void()> job = std::move(pool.jobs.front());
+    pool.jobs.pop_front();
+    lock.unlock();
+    job();
+    job = nullptr;
+    lock.lock();
+  }
+  --pool.workers;
+  pool.idle.notify_all();
+}
+
+}  // namespace
+
+void submit(std::function<void()> job) {
+  std::lock_guard lock(pool.mutex);
+  pool.jobs.push_back(std::move(job));
+  if (pool.workers < usable_cores()) {
+    std::thread(work).detach();
+    ++pool.workers;
+  }
+}
+
+void drain_pool() {
+  std::unique_lock lock(pool.mutex);
+  pool.jobs.clear();
+  pool.idle.wait(lock, [] { return pool.workers == 0; });
+}
+
+}  // namespace systolic::runtime

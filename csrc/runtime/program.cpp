@@ -1,0 +1,142 @@
+#include "runtime/program.h"
+
+#include <filesystem>
+#include <fstream>
+#include <utility>
+
+#include "base/counters.h"
+#include "base/memo.h"
+#include "base/settings.h"
+#include "runtime/client.h"
+#include "runtime/disk_cache.h"
+#include "runtime/pool.h"
+#include "runtime/toolchain.h"
+#include "runtime/verifier.h"
+
+namespace systolic::runtime {
+namespace {
+
+Memo<Program>& programs() {
+  static auto& memo = *new Memo<Program>(settings().cache_programs);
+  return memo;
+}
+
+DiskCache* disk_cache() {
+  static DiskCache* cache =
+      settings().cache_dir.empty() ? nullptr : new DiskCache(settings().cache_dir, settings().cache_bytes);
+  return cache;
+}
+
+std::string dump_path(const Digest& fingerprint) { return settings().dump_dir + "/" + fingerprint.hex() + ".mlir"; }
+
+void dump(const hlo::Module& module, const Digest& fingerprint) {
+  std::error_code ignored;
+  std::filesystem::create_directories(settings().dump_dir, ignored);
+  std::ofstream file(dump_path(fingerprint));
+  require((file << hlo::print(module)).flush().good(),
+          "{} cannot be written. Set SYSTOLIC_DUMP_DIR to a directory that can, or unset it.", dump_path(fingerprint));
+}
+
+[[noreturn]] void refuse(const std::string& compiler, const Error& error, const Digest& fingerprint) {
+  constexpr size_t kLongest = 3000;  // XLA may quote the whole program.
+  std::string_view reason = error.what();
+  std::string remedy = error.fault() == Fault::OutOfMemory
+                           ? "Use a smaller batch or model, or a narrower dtype."
+                           : "Use another dtype for the operator that it names, or compute that on the CPU.";
+  std::string program = settings().dump_dir.empty() ? "Set SYSTOLIC_DUMP_DIR to keep the program for a bug report."
+                                                    : format("The program is in {}.", dump_path(fingerprint));
+  throw Error(error.fault(), format("{} refused a program: {}{}\n{} {}", compiler, reason.substr(0, kLongest),
+                                      reason.size() > kLongest ? " ..." : "", remedy, program));
+}
+
+}  // namespace
+
+Program::Program(hlo::Module module, const Digest& fingerprint)
+    : module_(std::make_shared<const hlo::Module>(std::move(module))), fingerprint_(fingerprint) {}
+
+std::shared_ptr<Program> Program::find(const Digest& fingerprint) { return programs().find(fingerprint); }
+
+std::shared_ptr<Program> Program::obtain(hlo::Module module) {
+  Digest fingerprint = hlo::fingerprint(module);
+  return programs().obtain(fingerprint, [&] {
+    if (!settings().dump_dir.empty()) dump(module, fingerprint);
+    return std::shared_ptr<Program>(new Program(std::move(module), fingerprint));
+  });
+}
+
+Program::Built Program::build(const hlo::Module& module, const Digest& fingerprint) {
+  Built built;
+  auto compile = [&] {
+    auto start = std::chrono::steady_clock::now();
+    try {
+      built.executable = client().compile(hlo::print(module));
+    } catch (const Error& error) {
+      refuse(format("The compiler for {}", client().device_kind()), error, fingerprint);
+    }
+    built.provenance.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    counters.compile_microseconds += static_cast<int64_t>(built.provenance.seconds * 1e6);
+    ++counters.compiles;
+  };
+  DiskCache* cache = disk_cache();
+  if (!cache) {
+    compile();
+    return built;
+  }
+  static const Digest toolchain = toolchain_digest(client());
+  cache->load_or_make(
+      Digest(toolchain).add(fingerprint),
+      [&](std::string_view bytes) {
+        built = {client().deserialize(bytes), {.from_disk = true}};
+        ++counters.disk_hits;
+      },
+      [&]() -> std::optional<std::string> {
+        compile();
+        try {
+          return client().serialize(built.executable);
+        } catch (const Error& error) {
+          cache->warn(format("cannot hold this plugin's executables ({})", error.what()));
+          return std::nullopt;
+        }
+      });
+  return built;
+}
+
+void Program::prepare(const pjrt::Topology* target) {
+  std::lock_guard lock(mutex_);
+  if (target && !reports_.contains(target)) {
+    reports_[target] = in_background([module = module_, fingerprint = fingerprint_, target] {
+      try {
+        pjrt::Report report = target->compile(hlo::print(*module));
+        ++counters.verified;
+        return report;
+      } catch (const Error& error) {
+        refuse(format("The TPU compiler for {}", target->name()), error, fingerprint);
+      }
+    });
+  }
+  if (!built_.valid()) {
+    built_ = in_background([module = module_, fingerprint = fingerprint_] { return build(*module, fingerprint); });
+  }
+}
+
+const pjrt::Executable& Program::await(const pjrt::Topology* target) {
+  prepare(target);
+  std::unique_lock lock(mutex_);
+  std::shared_future<Built> built = built_;
+  std::shared_future<pjrt::Report> report = target ? reports_[target] : std::shared_future<pjrt::Report>();
+  lock.unlock();
+  if (target) {
+    wait_interruptibly(report);
+    note_verified_launch(report.get());
+  }
+  wait_interruptibly(built);
+  return built.get().executable;
+}
+
+std::optional<Provenance> Program::take_provenance() {
+  std::lock_guard lock(mutex_);
+  if (std::exchange(provenance_taken_, true)) return std::nullopt;
+  return built_.get().provenance;
+}
+
+}  // namespace systolic::runtime

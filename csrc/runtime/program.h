@@ -1,0 +1,55 @@
+// A module on its way to being an executable, and the cache in memory that holds them.
+//
+// A program is found by the fingerprint of its structure. Its text is produced only to compile, verify or dump it.
+#pragma once
+
+#include <future>
+#include <map>
+#include <mutex>
+
+#include "base/error.h"
+#include "hlo/module.h"
+#include "pjrt/client.h"
+#include "pjrt/topology.h"
+
+namespace systolic::runtime {
+
+// Where an executable came from.
+struct Provenance {
+  bool from_disk = false;
+  double seconds = 0;
+};
+
+class Program {
+ public:
+  // Null if the program is not in memory.
+  static std::shared_ptr<Program> find(const Digest& fingerprint);
+  static std::shared_ptr<Program> obtain(hlo::Module module);
+
+  const Digest& fingerprint() const { return fingerprint_; }
+
+  // Starts whatever `await` will need, in the background.
+  void prepare(const pjrt::Topology* target);
+  // Throws a compiler's refusal, or the user's interruption. Each call stands for a launch.
+  const pjrt::Executable& await(const pjrt::Topology* target);
+  // Set for the first caller after a successful `await`.
+  std::optional<Provenance> take_provenance();
+
+ private:
+  struct Built {
+    pjrt::Executable executable;
+    Provenance provenance;
+  };
+
+  Program(hlo::Module module, const Digest& fingerprint);
+  static Built build(const hlo::Module& module, const Digest& fingerprint);
+
+  const std::shared_ptr<const hlo::Module> module_;
+  const Digest fingerprint_;
+  std::mutex mutex_;
+  std::shared_future<Built> built_;
+  std::map<const pjrt::Topology*, std::shared_future<pjrt::Report>> reports_;
+  bool provenance_taken_ = false;
+};
+
+}  // namespace systolic::runtime

@@ -1,0 +1,65 @@
+#include "runtime/stream.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/counters.h"
+#include "runtime/client.h"
+
+namespace systolic::runtime {
+
+std::vector<pjrt::Buffer> Stream::launch(const pjrt::Executable& executable, std::vector<PJRT_Buffer*> arguments,
+                                         const std::vector<uint32_t>& words, size_t result_count,
+                                         std::vector<Check> checks) {
+  pjrt::Buffer packed;
+  if (!words.empty()) {
+    packed = client().upload(words.data(), {hlo::DType::U32, {std::ssize(words)}}, device_);
+    arguments.push_back(packed.get());
+  }
+  pjrt::Execution execution = client().execute(executable, arguments, result_count + !checks.empty(), device_);
+  ++counters.launches;
+  Launch& launch = in_flight_.emplace_back(group_, std::move(execution.done), nullptr, std::move(checks));
+  if (!launch.checks.empty()) {
+    launch.verdicts = std::move(execution.results.back());
+    execution.results.pop_back();
+  }
+  return std::move(execution.results);
+}
+
+void Stream::retire_oldest() {
+  Launch launch = std::move(in_flight_.front());
+  in_flight_.pop_front();
+  try {
+    client().await(launch.done);
+    if (launch.checks.empty()) return;
+    std::vector<int64_t> verdicts(launch.checks.size());
+    client().download(launch.verdicts.get(), {hlo::DType::I64, {std::ssize(verdicts)}}, verdicts.data());
+    for (size_t i = 0; i < verdicts.size(); ++i) {
+      if (verdicts[i] == 0) continue;
+      std::string& message = launch.checks[i].message;
+      if (size_t at = message.find("{}"); at != std::string::npos) message.replace(at, 2, std::to_string(verdicts[i]));
+      throw Error(launch.checks[i].fault, message);
+    }
+  } catch (const Error& error) {
+    if (!failure_) failure_ = error;
+  }
+}
+
+void Stream::throttle() {
+  constexpr uint64_t kGroupsAhead = 2;
+  ++group_;
+  while (!in_flight_.empty() && in_flight_.front().group + kGroupsAhead < group_) retire_oldest();
+}
+
+void Stream::wait(bool for_all) {
+  auto awaited = [&](const Launch& launch) { return for_all || !launch.checks.empty(); };
+  auto last = std::find_if(in_flight_.rbegin(), in_flight_.rend(), awaited);
+  for (auto count = in_flight_.rend() - last; count > 0; --count) retire_oldest();
+  if (failure_) throw *std::exchange(failure_, std::nullopt);
+}
+
+bool Stream::is_idle() {
+  return std::ranges::all_of(in_flight_, [](const Launch& launch) { return client().is_done(launch.done); });
+}
+
+}  // namespace systolic::runtime

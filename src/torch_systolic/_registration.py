@@ -1,0 +1,49 @@
+"""Makes the device known to PyTorch, through its registration points. Loads no plugin and starts no thread."""
+
+import atexit
+import contextlib
+import importlib.util
+import os
+
+import torch
+from torch.optim.optimizer import register_optimizer_step_post_hook
+
+import _systolic_autoload
+from torch_systolic import _C, _decompositions, tpu
+
+
+def _installed_file(package: str, name: str) -> str:
+    """Finds a file of a package without importing it, which for libtpu would print. Empty if there is none."""
+    spec = importlib.util.find_spec(package)
+    folders = (spec and spec.submodule_search_locations) or []
+    return next((path for folder in folders if os.path.exists(path := os.path.join(folder, name))), "")
+
+
+def _end_step(*_: object) -> None:
+    if not torch.compiler.is_compiling():
+        _C.cut()
+
+
+def register() -> None:
+    if (taken := torch._C._get_privateuse1_backend_name()) != "privateuseone":
+        raise ImportError(
+            f"PyTorch has room for one extra backend, and {taken!r} has taken it. Use an environment without "
+            "that backend, or set TORCH_DEVICE_BACKEND_AUTOLOAD=0."
+        )
+    if _C.has_backward_run():
+        raise ImportError(
+            "Import torch_systolic before the first backward pass: autograd sets up its devices only once."
+        )
+    torch.utils.rename_privateuse1_backend("tpu")
+    libraries = [os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep, contextlib.__file__]
+    _C.register_backend(
+        _systolic_autoload.count_tpu_chips(),
+        _installed_file("libtpu", "libtpu.so"),
+        _installed_file("xla_plugins", "xla_cpu_pjrt/xla_cpu_pjrt.so"),
+        libraries,
+        _decompositions.define,
+    )
+    torch._register_device_module("tpu", tpu)
+    torch.utils.generate_methods_for_privateuse1_backend(for_storage=False)
+    register_optimizer_step_post_hook(_end_step)
+    atexit.register(_C.shut_down)

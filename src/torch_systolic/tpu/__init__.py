@@ -1,0 +1,87 @@
+"""`torch.tpu`. Names follow `torch.cuda` wherever it has one."""
+
+import sys
+from types import ModuleType
+
+from torch import Event, Stream
+
+from torch_systolic.tpu import _modes
+from torch_systolic.tpu._devices import (
+    _is_in_bad_fork,
+    current_device,
+    current_stream,
+    device,
+    device_count,
+    empty_cache,
+    get_amp_supported_dtype,
+    get_device_name,
+    init,
+    is_available,
+    is_initialized,
+    max_memory_allocated,
+    memory_allocated,
+    reset_peak_memory_stats,
+    set_device,
+    synchronize,
+)
+from torch_systolic.tpu._inspection import Compile, ProgramReport, explain_compiles, stats, verify
+from torch_systolic.tpu._modes import EagerMode, Precision, precision
+from torch_systolic.tpu._random import (
+    get_rng_state,
+    get_rng_state_all,
+    initial_seed,
+    manual_seed,
+    manual_seed_all,
+    seed,
+    seed_all,
+    set_rng_state,
+    set_rng_state_all,
+)
+
+__all__ = [
+    "Compile",
+    "EagerMode",
+    "Event",
+    "Precision",
+    "ProgramReport",
+    "Stream",
+    "_is_in_bad_fork",
+    "current_device",
+    "current_stream",
+    "device",
+    "device_count",
+    "eager_mode",
+    "empty_cache",
+    "explain_compiles",
+    "get_amp_supported_dtype",
+    "get_device_name",
+    "get_rng_state",
+    "get_rng_state_all",
+    "init",
+    "initial_seed",
+    "is_available",
+    "is_initialized",
+    "manual_seed",
+    "manual_seed_all",
+    "max_memory_allocated",
+    "memory_allocated",
+    "precision",
+    "reset_peak_memory_stats",
+    "seed",
+    "seed_all",
+    "set_device",
+    "set_rng_state",
+    "set_rng_state_all",
+    "stats",
+    "synchronize",
+    "verify",
+]
+
+eager_mode: EagerMode
+
+
+class _Module(ModuleType):
+    eager_mode = property(lambda _: _modes.get_eager_mode(), lambda _, mode: _modes.set_eager_mode(mode))
+
+
+sys.modules[__name__].__class__ = _Module

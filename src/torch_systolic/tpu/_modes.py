@@ -1,0 +1,57 @@
+"""When operators run, and how precisely they multiply. Both hold for all threads. The names are TorchTPU's."""
+
+import contextlib
+import enum
+from collections.abc import Iterator
+
+from torch_systolic import _C
+
+
+class EagerMode(enum.Enum):
+    """Set with `torch.tpu.eager_mode = mode`, or for a block with `with torch.tpu.eager_mode(mode):`."""
+
+    DEFER_AND_FUSE = 0
+    """The default: operators are recorded, and run together as one program."""
+    DEFER_NEVER = 1
+    """One program for each operator."""
+    DEFER_NEVER_AND_LAUNCH_BLOCKING = 2
+    """One program for each operator, and a wait for it, so that every error is raised at its call."""
+
+    @contextlib.contextmanager
+    def __call__(self, mode: "EagerMode") -> Iterator[None]:
+        before = get_eager_mode()
+        set_eager_mode(mode)
+        try:
+            yield
+        finally:
+            set_eager_mode(before)
+
+
+def get_eager_mode() -> EagerMode:
+    return EagerMode(_C.get_mode())
+
+
+def set_eager_mode(mode: EagerMode) -> None:
+    if not isinstance(mode, EagerMode):
+        raise TypeError(f"Expected one of {', '.join(map(str, EagerMode))}, but got {mode!r}.")
+    _C.set_mode(mode.value)
+
+
+class Precision(enum.Enum):
+    """How many bfloat16 passes a TPU spends on a float32 product: one, three or six."""
+
+    DEFAULT = 0
+    HIGH = 1
+    HIGHEST = 2
+
+
+@contextlib.contextmanager
+def precision(mode: Precision) -> Iterator[None]:
+    """Overrides `torch.set_float32_matmul_precision` for the operators called in a block."""
+    if not isinstance(mode, Precision):
+        raise ValueError(f"Expected one of {', '.join(map(str, Precision))}, but got {mode!r}.")
+    before = _C.override_precision(mode.value)
+    try:
+        yield
+    finally:
+        _C.override_precision(before)
