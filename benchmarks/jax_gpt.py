@@ -1,0 +1,94 @@
+"""The gpt workload as one jitted JAX step: what XLA can do at best.
+
+It starts from the weights and batches of `workloads.export_gpt`, so its losses can be checked.
+"""
+
+from functools import partial
+from pathlib import Path
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax import Array
+from plan import learning_rate
+
+Weights = dict[str, Array]  # Named and laid out as in the PyTorch model's state dict.
+State = tuple[Weights, Weights, Weights]  # The weights, and AdamW's two moments.
+
+BETA1, BETA2, EPSILON, WEIGHT_DECAY = 0.9, 0.999, 1e-8, 0.01  # torch.optim.AdamW's defaults.
+
+
+def linear(weights: Weights, name: str, x: Array) -> Array:
+    return jnp.einsum("...i,oi->...o", x, weights[f"{name}.weight"]) + weights.get(f"{name}.bias", 0)
+
+
+def layer_norm(weights: Weights, name: str, x: Array) -> Array:
+    centered = x - x.mean(-1, keepdims=True)
+    normalized = centered * jax.lax.rsqrt(jnp.square(centered).mean(-1, keepdims=True) + 1e-5)
+    return normalized * weights[f"{name}.weight"] + weights[f"{name}.bias"]
+
+
+def causal_attention(qkv: Array, heads: int) -> Array:
+    batch, length, _ = qkv.shape
+    q, k, v = (part.reshape(batch, length, heads, -1) for part in jnp.split(qkv, 3, axis=-1))
+    scores = jnp.einsum("bqhd,bkhd->bhqk", q, k) * q.shape[-1] ** -0.5
+    probabilities = jax.nn.softmax(jnp.where(jnp.tri(length, dtype=bool), scores, -jnp.inf))
+    return jnp.einsum("bhqk,bkhd->bqhd", probabilities, v).reshape(batch, length, -1)
+
+
+def block(weights: Weights, name: str, x: Array, heads: int) -> Array:
+    qkv = linear(weights, f"{name}.qkv", layer_norm(weights, f"{name}.attention_norm", x))
+    x = x + linear(weights, f"{name}.projection", causal_attention(qkv, heads))
+    hidden = linear(weights, f"{name}.up", layer_norm(weights, f"{name}.mlp_norm", x))
+    return x + linear(weights, f"{name}.down", jax.nn.gelu(hidden, approximate=False))
+
+
+def cross_entropy(weights: Weights, inputs: Array, targets: Array, heads: int) -> Array:
+    x = weights["tokens.weight"][inputs] + weights["positions.weight"][: inputs.shape[1]]
+    for index in range(sum(name.endswith(".qkv.weight") for name in weights)):
+        x = block(weights, f"blocks.{index}", x, heads)
+    logits = linear(weights, "head", layer_norm(weights, "norm", x))
+    return -jnp.take_along_axis(jax.nn.log_softmax(logits), targets[..., None], axis=-1).mean()
+
+
+@partial(jax.jit, static_argnames="heads", donate_argnames="state")
+def train_step(
+    state: State, inputs: Array, targets: Array, rate: float, count: int, heads: int
+) -> tuple[State, Array]:
+    weights, means, squares = state
+    loss, gradients = jax.value_and_grad(cross_entropy)(weights, inputs, targets, heads)
+    means = jax.tree.map(lambda mean, g: BETA1 * mean + (1 - BETA1) * g, means, gradients)
+    squares = jax.tree.map(lambda square, g: BETA2 * square + (1 - BETA2) * g * g, squares, gradients)
+    decay, step_size, correction = 1 - rate * WEIGHT_DECAY, rate / (1 - BETA1**count), 1 - BETA2**count
+
+    def update(weight: Array, mean: Array, square: Array) -> Array:
+        return weight * decay - step_size * mean / (jnp.sqrt(square / correction) + EPSILON)
+
+    return (jax.tree.map(update, weights, means, squares), means, squares), loss
+
+
+class Training:
+    def __init__(self, exported: Path) -> None:
+        with np.load(exported) as file:
+            self.host_weights = dict(file)
+        self.inputs = self.host_weights.pop("inputs").astype(np.int32)
+        self.targets = self.host_weights.pop("targets").astype(np.int32)
+        self.heads = int(self.host_weights.pop("heads"))
+        self.steps_done = 0
+
+    def move_to_device(self) -> None:
+        means, squares = (jax.tree.map(np.zeros_like, self.host_weights) for _ in range(2))
+        self.state = jax.device_put((self.host_weights, means, squares))
+        del self.host_weights
+
+    def step(self) -> list[float]:
+        batch = self.steps_done % len(self.inputs)
+        rate = learning_rate(self.steps_done)
+        self.steps_done += 1
+        self.state, loss = train_step(
+            self.state, self.inputs[batch], self.targets[batch], rate, self.steps_done, self.heads
+        )
+        return [loss.item()]
+
+    def synchronize(self) -> None:
+        jax.block_until_ready(self.state)
