@@ -1,4 +1,5 @@
-// Sends scaled_dot_product_attention to its lowering. What that cannot take, PyTorch spells out in simpler operators.
+// Sends scaled_dot_product_attention to its lowering. What that cannot take, PyTorch spells out in simpler
+// operators.
 #include <ATen/Context.h>
 #include <ATen/SDPBackend.h>
 #include <ATen/native/transformers/attention.h>
@@ -9,10 +10,13 @@ namespace systolic::aten {
 namespace {
 
 int64_t choose(const at::Tensor& query, const at::Tensor& key, const at::Tensor& value,
-               const std::optional<at::Tensor>& mask, double dropout, bool is_causal, std::optional<double>, bool grouped) {
-  auto is_plain = [](const at::Tensor& x) { return !x.is_nested() && x.dim() == 4 && x.numel() > 0 && x.is_floating_point(); };
-  bool fits = at::globalContext().userEnabledOverrideableSDP() && is_plain(query) && is_plain(key) && is_plain(value) &&
-              query.size(0) == key.size(0) && query.size(3) == key.size(3) &&
+               const std::optional<at::Tensor>& mask, double dropout, bool is_causal, std::optional<double>,
+               bool grouped) {
+  auto is_plain = [](const at::Tensor& x) {
+    return !x.is_nested() && x.dim() == 4 && x.numel() > 0 && x.is_floating_point();
+  };
+  bool fits = at::globalContext().userEnabledOverrideableSDP() && is_plain(query) && is_plain(key) &&
+              is_plain(value) && query.size(0) == key.size(0) && query.size(3) == key.size(3) &&
               key.sizes().slice(0, 3) == value.sizes().slice(0, 3) &&
               (grouped ? query.size(1) % key.size(1) == 0 : query.size(1) == key.size(1)) && dropout >= 0 &&
               dropout <= 1 && !(is_causal && mask && mask->defined());

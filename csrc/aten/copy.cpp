@@ -34,9 +34,10 @@ at::Tensor over(const at::Tensor& bytes, int64_t origin, const Geometry& geometr
 }
 
 void download(graph::Graph& graph, const graph::ArrayRef& array, const at::Tensor& into) {
-  bool is_direct = into.is_contiguous() && !into.is_conj() && !into.is_neg() && into.sizes() == array->type->dims &&
-                   into.scalar_type() == to_torch(array->type->dtype);
-  at::Tensor host = is_direct ? into : at::Tensor(at::detail::empty_cpu(array->type->dims, to_torch(array->type->dtype)));
+  bool is_direct = into.is_contiguous() && !into.is_conj() && !into.is_neg() &&
+                   into.sizes() == array->type->dims && into.scalar_type() == to_torch(array->type->dtype);
+  at::Tensor host =
+      is_direct ? into : at::Tensor(at::detail::empty_cpu(array->type->dims, to_torch(array->type->dtype)));
   graph.download(array, bytes_of(host));
   if (!is_direct) into.copy_(host);
 }
@@ -85,7 +86,8 @@ at::Tensor& copy(at::Tensor& self, const at::Tensor& source, bool /*non_blocking
   at::assert_no_partial_overlap(self, source);
   if (self.numel() == 0) return self;
   if (!self.is_privateuseone()) {
-    at::Tensor host = self.is_cpu() ? self : at::Tensor(at::detail::empty_cpu(self.sizes(), self.scalar_type()));
+    at::Tensor host =
+        self.is_cpu() ? self : at::Tensor(at::detail::empty_cpu(self.sizes(), self.scalar_type()));
     download(source, host);
     return self.is_cpu() ? self : self.copy_(host);
   }
@@ -95,8 +97,10 @@ at::Tensor& copy(at::Tensor& self, const at::Tensor& source, bool /*non_blocking
   graph::Graph& graph = graph_of(self);
   note_operator();
   {
-    graph::ArrayRef array = source.is_privateuseone() ? read(source) : upload(graph, source.to(at::kCPU, self.scalar_type()));
-    if (source.is_privateuseone() && source.device() != self.device()) array = graph_of(source).copy(array, graph);
+    graph::ArrayRef array =
+        source.is_privateuseone() ? read(source) : upload(graph, source.to(at::kCPU, self.scalar_type()));
+    if (source.is_privateuseone() && source.device() != self.device())
+      array = graph_of(source).copy(array, graph);
     write(self, fitted(std::move(array), self));
   }
   graph.settle();

@@ -12,17 +12,20 @@
 namespace systolic::aten {
 namespace {
 
-at::Tensor nonzero(const at::Tensor& self) { return at::nonzero_static(self, self.ne(0).sum().item<int64_t>()); }
+at::Tensor nonzero(const at::Tensor& self) {
+  return at::nonzero_static(self, self.ne(0).sum().item<int64_t>());
+}
 
 at::Tensor masked_select(const at::Tensor& self, const at::Tensor& mask) {
   TORCH_CHECK(mask.scalar_type() == at::kBool, "masked_select: expected BoolTensor for mask");
   c10::DimVector sizes = at::infer_size_dimvector(mask.sizes(), self.sizes());
-  return self.expand(sizes).reshape(-1).index_select(0, aten::nonzero(mask.expand(sizes).reshape(-1)).squeeze(1));
+  return self.expand(sizes).reshape(-1).index_select(
+      0, aten::nonzero(mask.expand(sizes).reshape(-1)).squeeze(1));
 }
 
 at::Tensor& into(at::Tensor& out, const at::Tensor& result) {
-  TORCH_CHECK(out.scalar_type() == result.scalar_type(), "Expected out tensor to have dtype ", result.scalar_type(),
-              ", but got ", out.scalar_type(), " instead");
+  TORCH_CHECK(out.scalar_type() == result.scalar_type(), "Expected out tensor to have dtype ",
+              result.scalar_type(), ", but got ", out.scalar_type(), " instead");
   at::native::resize_output(out, result.sizes());
   return out.copy_(result);
 }
@@ -32,7 +35,9 @@ at::Tensor& masked_select_out(const at::Tensor& self, const at::Tensor& mask, at
   return into(out, aten::masked_select(self, mask));
 }
 
-bool equal(const at::Tensor& a, const at::Tensor& b) { return a.sizes() == b.sizes() && a.eq(b).all().item<bool>(); }
+bool equal(const at::Tensor& a, const at::Tensor& b) {
+  return a.sizes() == b.sizes() && a.eq(b).all().item<bool>();
+}
 
 }  // namespace
 
@@ -43,15 +48,17 @@ bool replace_masks_by_indices(const c10::OperatorHandle& op, c10::Stack& stack) 
   c10::List<std::optional<at::Tensor>> indices;
   bool found = false;
   for (std::optional<at::Tensor> index : arguments[1].toOptionalTensorList()) {
-    if (!index || !index->defined() || (index->scalar_type() != at::kBool && index->scalar_type() != at::kByte)) {
+    if (!index || !index->defined() ||
+        (index->scalar_type() != at::kBool && index->scalar_type() != at::kByte)) {
       indices.push_back(index);
       continue;
     }
     found = true;
     auto first = static_cast<int64_t>(indices.size());
-    TORCH_CHECK_INDEX(first + index->dim() <= self.dim() && self.sizes().slice(first, index->dim()) == index->sizes(),
-                      "The shape of the mask ", index->sizes(), " does not match the shape of the indexed tensor ",
-                      self.sizes(), " at index ", first);
+    TORCH_CHECK_INDEX(
+        first + index->dim() <= self.dim() && self.sizes().slice(first, index->dim()) == index->sizes(),
+        "The shape of the mask ", index->sizes(), " does not match the shape of the indexed tensor ",
+        self.sizes(), " at index ", first);
     for (const at::Tensor& column : index->nonzero().unbind(1)) indices.push_back(column);
   }
   if (found) arguments[1] = indices;

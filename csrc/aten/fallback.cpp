@@ -37,20 +37,25 @@ bool try_decomposition(const c10::OperatorHandle& op, const std::string& name, c
   return true;
 }
 
-// The CPU draws from a generator seeded by the device's, so that seeds and saved states still decide the numbers.
+// The CPU draws from a generator seeded by the device's, so that seeds and saved states still decide the
+// numbers.
 void bring_generators(const c10::FunctionSchema& schema, std::span<c10::IValue> arguments) {
   for (size_t i = 0; i < arguments.size(); ++i) {
     if (schema.arguments()[i].name() != "generator") continue;
-    arguments[i] = at::detail::createCPUGenerator(device::next_key(arguments[i].toOptional<at::Generator>(), -1));
+    arguments[i] =
+        at::detail::createCPUGenerator(device::next_key(arguments[i].toOptional<at::Generator>(), -1));
   }
 }
 
-void fall_back(const c10::OperatorHandle& op, const std::string& name, c10::Stack& stack, const std::string& reason) {
+void fall_back(const c10::OperatorHandle& op, const std::string& name, c10::Stack& stack,
+               const std::string& reason) {
   std::span<c10::IValue> arguments = std::span(stack).last(op.schema().arguments().size());
   if (settings().fallback_is_error) {
-    check_on_cpu(op, Arguments(arguments.data(), arguments.size()));  // A mistake in the call is the better message.
+    check_on_cpu(
+        op, Arguments(arguments.data(), arguments.size()));  // A mistake in the call is the better message.
     fail(Fault::Unsupported,
-         "{} cannot run on the \"tpu\" device, because {}. Unset SYSTOLIC_FALLBACK, which is 'error', to let it run on "
+         "{} cannot run on the \"tpu\" device, because {}. Unset SYSTOLIC_FALLBACK, which is 'error', to let "
+         "it run on "
          "the CPU.",
          name, reason);
   }

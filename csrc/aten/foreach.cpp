@@ -30,9 +30,10 @@ graph::ArrayRef scalar_input(uint64_t bits, hlo::DType carrier, size_t position,
   if (!previous) return graph::scalar(bits, carrier);
   if (previous->size() <= position) previous->resize(position + 1);
   Shared& shared = (*previous)[position];
-  if (!shared.array || shared.bits != bits || shared.array->type->dtype != carrier || shared.device != device) {
-shared = {graph::scalar(bits, carrier), bits, device};
-}
+  if (!shared.array || shared.bits != bits || shared.array->type->dtype != carrier ||
+      shared.device != device) {
+    shared = {graph::scalar(bits, carrier), bits, device};
+  }
   return shared.array;
 }
 

@@ -1,5 +1,5 @@
-// The _foreach_ operators. PyTorch's own kernels apply the plain operator to each tensor, and the program fuses them.
-// What is added here is that a number which every tensor gets becomes one input of the program.
+// The _foreach_ operators. PyTorch's own kernels apply the plain operator to each tensor, and the program
+// fuses them. What is added here is that a number which every tensor gets becomes one input of the program.
 #pragma once
 
 #include "graph/node.h"

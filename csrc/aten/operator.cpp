@@ -19,7 +19,7 @@
 namespace systolic::aten {
 namespace {
 
-Memo<const Recipe>& recipes = *new Memo<const Recipe>(32768);
+Memo<const Recipe>& recipes = *new Memo<const Recipe>(16384);
 
 void add_argument(Digest& digest, const c10::IValue& argument, bool with_strides) {
   if (argument.isTensor()) {
@@ -30,8 +30,9 @@ void add_argument(Digest& digest, const c10::IValue& argument, bool with_strides
     }
     c10::Device device = tensor.device();
     c10::IntArrayRef sizes = tensor.sizes();
-    digest.add(1 | static_cast<uint64_t>(tensor.dtype().toScalarType()) << 8 | static_cast<uint64_t>(device.type()) << 16 |
-               static_cast<uint64_t>(device.index() + 1) << 24 | uint64_t{tensor.is_wrapped_number()} << 32 | sizes.size() << 40);
+    digest.add(1 | static_cast<uint64_t>(tensor.dtype().toScalarType()) << 8 |
+               static_cast<uint64_t>(device.type()) << 16 | static_cast<uint64_t>(device.index() + 1) << 24 |
+               uint64_t{tensor.is_wrapped_number()} << 32 | sizes.size() << 40);
     for (int64_t size : sizes) digest.add(size);
     if (with_strides) {
       for (int64_t stride : tensor.strides()) digest.add(stride);
@@ -50,29 +51,36 @@ void add_argument(Digest& digest, const c10::IValue& argument, bool with_strides
   } else if (argument.isUnsigned()) {
     digest.add(7).add(argument.toUInt());
   } else {
-    digest.add(8 | uint64_t{argument.isComplexDouble()} << 8);  // None, a generator, or what no lowering reads.
+    digest.add(8 | uint64_t{argument.isComplexDouble()}
+                       << 8);  // None, a generator, or what no lowering reads.
   }
 }
 
 uint64_t bits_of(const c10::IValue& argument, const Recipe::Input& input) {
-  c10::Scalar number = argument.isTensor() ? at::native::_local_scalar_dense_cpu(argument.toTensor()) : argument.toScalar();
+  c10::Scalar number =
+      argument.isTensor() ? at::native::_local_scalar_dense_cpu(argument.toTensor()) : argument.toScalar();
   if (input.must_fit) {
-    AT_DISPATCH_V2(to_torch(input.dtype), "fill", [&] { number.to<scalar_t>(); }, AT_EXPAND(AT_ALL_TYPES_AND_COMPLEX),
-                   AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES), at::kBool, at::kHalf, at::kBFloat16, at::kFloat8_e4m3fn, at::kFloat8_e5m2);
+    AT_DISPATCH_V2(
+        to_torch(input.dtype), "fill", [&] { number.to<scalar_t>(); }, AT_EXPAND(AT_ALL_TYPES_AND_COMPLEX),
+        AT_EXPAND(AT_BAREBONES_UNSIGNED_TYPES), at::kBool, at::kHalf, at::kBFloat16, at::kFloat8_e4m3fn,
+        at::kFloat8_e5m2);
   }
-  if (input.kind == Recipe::Input::Imaginary) return hlo::carried(number.toComplexDouble().imag(), input.dtype);
+  if (input.kind == Recipe::Input::Imaginary)
+    return hlo::carried(number.toComplexDouble().imag(), input.dtype);
   if (number.isComplex()) return hlo::carried(number.toComplexDouble().real(), input.dtype);
   if (number.isFloatingPoint()) return hlo::carried(number.toDouble(), input.dtype);
-  return number.type() == c10::kUInt64 ? hlo::carried(number.toUInt64(), input.dtype) : hlo::carried(number.toLong(), input.dtype);
+  return number.type() == c10::kUInt64 ? hlo::carried(number.toUInt64(), input.dtype)
+                                       : hlo::carried(number.toLong(), input.dtype);
 }
 
 // Readies an argument for being written, with the CPU's checks.
-void prepare_target(const at::Tensor& target, const Recipe::Output& output, const hlo::Dims& dims, Arguments arguments,
-                    bool is_elementwise) {
+void prepare_target(const at::Tensor& target, const Recipe::Output& output, const hlo::Dims& dims,
+                    Arguments arguments, bool is_elementwise) {
   if (output.is_out) at::native::resize_output(target, dims);
   if (!is_elementwise) return;
   at::assert_no_internal_overlap(target);
-  for_each_tensor(arguments, [&](const at::Tensor& other, int, int) { at::assert_no_partial_overlap(target, other); });
+  for_each_tensor(arguments,
+                  [&](const at::Tensor& other, int, int) { at::assert_no_partial_overlap(target, other); });
 }
 
 }  // namespace
@@ -103,19 +111,22 @@ void Operator::record(const Recipe& recipe, c10::Stack& stack, graph::Graph& gra
       const at::Tensor& tensor = input.place.in(arguments).toTensor();
       node.arrays.push_back(tensor.is_cpu() ? upload(graph, tensor) : read(tensor));
     } else if (input.kind == Recipe::Input::KeyLow) {
-      key = device::next_key(input.place.argument < 0 ? std::nullopt : input.place.in(arguments).toOptional<at::Generator>(), recipe.device);
+      key = device::next_key(
+          input.place.argument < 0 ? std::nullopt : input.place.in(arguments).toOptional<at::Generator>(),
+          recipe.device);
       node.arrays.push_back(graph::scalar(key, hlo::DType::I32));
     } else if (input.kind == Recipe::Input::KeyHigh) {
       node.arrays.push_back(graph::scalar(key >> 32, hlo::DType::I32));
     } else {
-      node.arrays.push_back(scalar_input(bits_of(input.place.in(arguments), input), hlo::carrier(input.dtype), node.arrays.size(), recipe.device));
+      node.arrays.push_back(scalar_input(bits_of(input.place.in(arguments), input), hlo::carrier(input.dtype),
+                                         node.arrays.size(), recipe.device));
     }
   }
   const hlo::Function& function = recipe.kernel->function;
   for (size_t i = 0; i < recipe.outputs.size(); ++i) {
     if (const Recipe::Output& output = recipe.outputs[i]; !output.geometry) {
-      prepare_target(output.place.in(arguments).toTensor(), output, function.types[function.results[i]].dims, arguments,
-                     overload_.lowering.style == lowering::Style::Pointwise);
+      prepare_target(output.place.in(arguments).toTensor(), output, function.types[function.results[i]].dims,
+                     arguments, overload_.lowering.style == lowering::Style::Pointwise);
     }
   }
 
@@ -144,9 +155,12 @@ void Operator::record(const Recipe& recipe, c10::Stack& stack, graph::Graph& gra
 void Operator::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, c10::Stack* stack) const {
   device::at_boundary([&] {
     Arguments arguments = torch::jit::last(*stack, op.schema().arguments().size());
-    hlo::Precision precision = overload_.lowering.style == lowering::Style::Pointwise ? hlo::Precision::Default : current_precision();
-    auto recipe = recipes.obtain(signature(arguments, precision),
-                                 [&] { return std::make_shared<const Recipe>(derive(overload_, arguments, precision)); });
+    hlo::Precision precision = overload_.lowering.style == lowering::Style::Pointwise
+                                   ? hlo::Precision::Default
+                                   : current_precision();
+    auto recipe = recipes.obtain(signature(arguments, precision), [&] {
+      return std::make_shared<const Recipe>(derive(overload_, arguments, precision));
+    });
     if (!recipe->kernel) return decompose_or_fall_back(op, *stack, recipe->refusal);
     graph::Graph& graph = graph::Graph::of(recipe->device);
     note_operator();

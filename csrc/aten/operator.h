@@ -1,4 +1,5 @@
-// The kernel behind every lowered overload. For a signature that it has seen, a call is a hash, a lookup and a new node.
+// The kernel behind every lowered overload. For a signature that it has seen, a call is a hash, a lookup and
+// a new node.
 #pragma once
 
 #include "aten/recipe.h"

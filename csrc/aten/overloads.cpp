@@ -1,4 +1,5 @@
-// Registers each lowering under its own overload, and under the in-place and out= overloads that have its arguments.
+// Registers each lowering under its own overload, and under the in-place and out= overloads that have its
+// arguments.
 #include <torch/library.h>
 
 #include <map>
@@ -12,10 +13,13 @@ namespace {
 // Whether `other` takes the arguments of `functional`, and then nothing but `outs` outputs.
 bool extends(const c10::FunctionSchema& other, const c10::FunctionSchema& functional, size_t outs) {
   const auto &mine = functional.arguments(), &theirs = other.arguments();
-  auto alike = [](const c10::Argument& a, const c10::Argument& b) { return *a.type() == *b.type() && !b.is_out(); };
+  auto alike = [](const c10::Argument& a, const c10::Argument& b) {
+    return *a.type() == *b.type() && !b.is_out();
+  };
   return theirs.size() == mine.size() + outs && other.returns().size() == functional.returns().size() &&
          std::equal(mine.begin(), mine.end(), theirs.begin(), alike) &&
-         std::all_of(theirs.begin() + std::ssize(mine), theirs.end(), [](const c10::Argument& a) { return a.is_out(); });
+         std::all_of(theirs.begin() + std::ssize(mine), theirs.end(),
+                     [](const c10::Argument& a) { return a.is_out(); });
 }
 
 std::string in_place_name(const std::string& name) {
@@ -42,7 +46,8 @@ void register_lowerings(torch::Library& library) {
     add(op);
     const c10::FunctionSchema& schema = op.schema();
     if (schema.is_mutable() || schema.returns().empty()) continue;
-    for (const auto& [family, outs] : {std::pair(schema.name(), schema.returns().size()), {in_place_name(schema.name()), 0}}) {
+    for (const auto& [family, outs] :
+         {std::pair(schema.name(), schema.returns().size()), {in_place_name(schema.name()), 0}}) {
       for (auto [each, end] = by_name.equal_range(family); each != end; ++each) {
         // A kernel here would take away the derivative that such an overload has through other operators.
         if (each->second.hasKernelForDispatchKey(c10::DispatchKey::CompositeImplicitAutograd)) continue;
@@ -51,7 +56,8 @@ void register_lowerings(torch::Library& library) {
     }
   }
   for (const auto& [name, overload] : overloads) {
-    library.impl(name.c_str(), torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Operator>(overload)));
+    library.impl(name.c_str(),
+                 torch::CppFunction::makeFromBoxedFunctor(std::make_unique<Operator>(overload)));
   }
 }
 

@@ -17,7 +17,8 @@ std::optional<hlo::Precision> override_precision(std::optional<hlo::Precision> p
 
 hlo::Precision current_precision() {
   if (std::optional<hlo::Precision> precision = overridden) return *precision;
-  // set_float32_matmul_precision sets this too, and its own getter throws once the newer flags have been used.
+  // set_float32_matmul_precision sets this too, and its own getter throws once the newer flags have been
+  // used.
   switch (at::globalContext().float32Precision(at::Float32Backend::MKLDNN, at::Float32Op::MATMUL)) {
     case at::Float32Precision::TF32: return hlo::Precision::High;
     case at::Float32Precision::BF16: return hlo::Precision::Default;

@@ -3,6 +3,8 @@
 #include <ATen/ExpandUtils.h>
 #include <ATen/native/TypeProperties.h>
 
+#include <map>
+
 #include "aten/dtype.h"
 #include "aten/strides.h"
 
@@ -15,12 +17,17 @@ using hlo::Values;
 using lowering::Style;
 
 bool is_number(const c10::IValue& argument) {
-  return argument.isDouble() || argument.isInt() || argument.isBool() || argument.isComplexDouble() || argument.isUnsigned();
+  return argument.isDouble() || argument.isInt() || argument.isBool() || argument.isComplexDouble() ||
+         argument.isUnsigned();
 }
 
-bool is_selector(const c10::Argument& parameter) { return parameter.name() == "condition" || parameter.name() == "mask"; }
+bool is_selector(const c10::Argument& parameter) {
+  return parameter.name() == "condition" || parameter.name() == "mask";
+}
 
-bool is_written(const c10::Argument& parameter) { return parameter.alias_info() && parameter.alias_info()->isWrite(); }
+bool is_written(const c10::Argument& parameter) {
+  return parameter.alias_info() && parameter.alias_info()->isWrite();
+}
 
 c10::TypeKind kind_of(const c10::Argument& parameter) {
   const c10::TypePtr& type = parameter.real_type();
@@ -30,7 +37,9 @@ c10::TypeKind kind_of(const c10::Argument& parameter) {
 hlo::Number number_of(const c10::IValue& argument) {
   if (argument.isComplexDouble()) lowering::decline("a constant is complex");
   if (argument.isUnsigned()) return argument.toUInt();
-  return argument.isDouble() ? hlo::Number(argument.toDouble()) : argument.isBool() ? argument.toBool() : argument.toInt();
+  return argument.isDouble() ? hlo::Number(argument.toDouble())
+         : argument.isBool() ? argument.toBool()
+                             : argument.toInt();
 }
 
 // The device of the call. As with CUDA, CPU tensors may take part only as numbers or as indices.
@@ -44,8 +53,8 @@ c10::DeviceIndex device_of(const c10::FunctionSchema& schema, Arguments argument
     const c10::Argument& parameter = schema.arguments()[index];
     bool may_be_on_cpu = !is_written(parameter) && (tensor.dim() == 0 || parameter.name() == "indices");
     TORCH_CHECK(tensor.device() == *device || (tensor.is_cpu() && may_be_on_cpu),
-                "Expected all tensors to be on the same device, but found at least two devices, ", *device, " and ",
-                tensor.device(), "! (argument '", parameter.name(), "' of ", schema.name(), ")");
+                "Expected all tensors to be on the same device, but found at least two devices, ", *device,
+                " and ", tensor.device(), "! (argument '", parameter.name(), "' of ", schema.name(), ")");
     if (tensor.layout() != c10::kStrided) lowering::decline("a tensor is not dense");
   });
   return device->index();
@@ -77,8 +86,10 @@ class Deriver final : public lowering::Context {
     hlo::Dims unused;
     outputs_.insert(outputs_.end(), verdicts_.begin(), verdicts_.end());
     hlo::Function function = hlo::pruned(builder_.finish(outputs_), &unused);
-    for (auto index = unused.rbegin(); index != unused.rend(); ++index) recipe_.inputs.erase(recipe_.inputs.begin() + *index);
-    recipe_.kernel = std::make_shared<const graph::Kernel>(c10::toString(schema_.operator_name()), std::move(function), std::move(checks_));
+    for (auto index = unused.rbegin(); index != unused.rend(); ++index)
+      recipe_.inputs.erase(recipe_.inputs.begin() + *index);
+    recipe_.kernel = std::make_shared<const graph::Kernel>(c10::toString(schema_.operator_name()),
+                                                           std::move(function), std::move(checks_));
     return std::move(recipe_);
   }
 
@@ -86,13 +97,16 @@ class Deriver final : public lowering::Context {
     if (offenders.numel() == 0) return;
     if (offenders.dtype() == DType::Bool) offenders = offenders.to(DType::I32);
     auto either = [](const Values& pair) { return Values{select(pair[0] == 0, pair[1], pair[0])}; };
-    verdicts_.push_back(hlo::reduce({offenders}, {0}, hlo::range(0, offenders.rank()), either)[0].to(DType::I64));
+    verdicts_.push_back(
+        hlo::reduce({offenders}, {0}, hlo::range(0, offenders.rank()), either)[0].to(DType::I64));
     checks_.push_back({fault, std::move(message)});
   }
 
   void assign(Value argument, Value value) override {
-    auto found = std::ranges::find_if(tensors_, [&](const auto& tensor) { return tensor.first.is(argument); });
-    require(found != tensors_.end() && value.type() == argument.type(), "an argument cannot take what is written to it");
+    auto found =
+        std::ranges::find_if(tensors_, [&](const auto& tensor) { return tensor.first.is(argument); });
+    require(found != tensors_.end() && value.type() == argument.type(),
+            "an argument cannot take what is written to it");
     recipe_.outputs.push_back({nullptr, found->second, false});
     outputs_.push_back(value);
   }
@@ -108,10 +122,12 @@ class Deriver final : public lowering::Context {
   DType common_dtype() const override {
     at::native::ResultTypeState state;
     for_each_tensor(operands_, [&](const at::Tensor& tensor, int index, int) {
-      if (!is_selector(schema_.arguments()[index])) state = at::native::update_result_type_state(tensor, state);
+      if (!is_selector(schema_.arguments()[index]))
+        state = at::native::update_result_type_state(tensor, state);
     });
     for (size_t i = 0; i < operands_.size(); ++i) {
-      if (is_runtime_number(overload_, i, operands_[i])) state = at::native::update_result_type_state(operands_[i].toScalar(), state);
+      if (is_runtime_number(overload_, i, operands_[i]))
+        state = at::native::update_result_type_state(operands_[i].toScalar(), state);
     }
     return to_hlo(at::native::result_type(state));
   }
@@ -119,7 +135,9 @@ class Deriver final : public lowering::Context {
  private:
   void promote() {
     c10::DimVector sizes;
-    for_each_tensor(operands_, [&](const at::Tensor& tensor, int, int) { sizes = at::infer_size_dimvector(sizes, tensor.sizes()); });
+    for_each_tensor(operands_, [&](const at::Tensor& tensor, int, int) {
+      sizes = at::infer_size_dimvector(sizes, tensor.sizes());
+    });
     result_dims_ = dims_of(sizes);
     result_dtype_ = to_hlo(elementwise_dtype(overload_.lowered, operands_));
     DType common = common_dtype();
@@ -135,10 +153,12 @@ class Deriver final : public lowering::Context {
   Value number(Place place, DType dtype, bool must_fit) {
     hlo::Type type{hlo::carrier(dtype), {}};
     Value real = input({Recipe::Input::Real, place, dtype, must_fit}, type);
-    return is_complex(dtype) ? complex(real, input({Recipe::Input::Imaginary, place, dtype}, type)) : real.to(dtype);
+    return is_complex(dtype) ? complex(real, input({Recipe::Input::Imaginary, place, dtype}, type))
+                             : real.to(dtype);
   }
 
-  // A number among an elementwise operator's operands. Arithmetic takes it unrounded, and comparisons rounded.
+  // A number among an elementwise operator's operands. Arithmetic takes it unrounded, and comparisons
+  // rounded.
   Value promoted_number(Place place) {
     return widen(number(place, result_dtype_ == DType::Bool ? *promoted_ : widened(*promoted_), false));
   }
@@ -149,22 +169,29 @@ class Deriver final : public lowering::Context {
     const at::Tensor& tensor = argument.toTensor();
     bool promotes = promoted_ && !is_selector(schema_.arguments()[place.argument]);
     hlo::Type type{to_hlo(tensor.scalar_type()), dims_of(tensor.sizes())};
-    if (tensor.is_cpu() && tensor.dim() == 0) return promotes ? promoted_number(place) : number(place, type.dtype, false);
-    Value value = tensor.numel() == 0 ? hlo::full(type.dims, 0, type.dtype) : input({Recipe::Input::Tensor, place}, type);
+    if (tensor.is_cpu() && tensor.dim() == 0)
+      return promotes ? promoted_number(place) : number(place, type.dtype, false);
+    Value value = tensor.numel() == 0 ? hlo::full(type.dims, 0, type.dtype)
+                                      : input({Recipe::Input::Tensor, place}, type);
     tensors_.emplace_back(value, place);
     if (!promotes) return value;
     // A tensor with no dimensions is taken as a number is.
-    return widen(tensor.dim() == 0 && result_dtype_ != DType::Bool ? value.to(widened(*promoted_)) : value.to(*promoted_));
+    return widen(tensor.dim() == 0 && result_dtype_ != DType::Bool ? value.to(widened(*promoted_))
+                                                                   : value.to(*promoted_));
   }
 
   lowering::Argument lower_number(int index) {
     const c10::IValue& argument = arguments_[index];
-    if (kind_of(schema_.arguments()[index]) == c10::TypeKind::ScalarTypeType) return to_hlo(argument.toScalarType());
+    if (kind_of(schema_.arguments()[index]) == c10::TypeKind::ScalarTypeType)
+      return to_hlo(argument.toScalarType());
     if (!(overload_.lowering.runtime_arguments >> index & 1)) return number_of(argument);
     lowering::Scalar scalar;
     if (is_runtime_number(overload_, index, argument)) {
       if (promoted_) return promoted_number({index});
-      scalar.as = [this, index](DType dtype) { return number({index}, dtype, true); };
+      scalar.as = [this, index](DType dtype) {
+        Value& value = scalars_[{index, dtype}];
+        return value = value ? value : number({index}, dtype, true);
+      };
     } else {
       scalar.as = [value = number_of(argument)](DType dtype) { return hlo::constant(value, dtype); };
     }
@@ -179,7 +206,8 @@ class Deriver final : public lowering::Context {
     if (argument.isDoubleList()) return argument.toDoubleVector();
     if (argument.isTensorList() || argument.isOptionalTensorList()) {
       Values values;
-      for (int item = 0; item < std::ssize(argument.toListRef()); ++item) values.push_back(lower_tensor({index, item}));
+      for (int item = 0; item < std::ssize(argument.toListRef()); ++item)
+        values.push_back(lower_tensor({index, item}));
       return values;
     }
     if (!argument.isList()) return std::monostate();
@@ -191,7 +219,8 @@ class Deriver final : public lowering::Context {
   void place_result(Value result, const c10::Argument& declared) {
     if (!declared.alias_info()) {
       c10::DimVector strides = result_strides(overload_.lowering.style, operands_, result.dims());
-      recipe_.outputs.push_back({std::make_shared<const device::Geometry>(to_torch(result.dtype()), result.dims(), strides, 0)});
+      recipe_.outputs.push_back(
+          {std::make_shared<const device::Geometry>(to_torch(result.dtype()), result.dims(), strides, 0)});
       return outputs_.push_back(result);
     }
     auto parameter = std::ranges::find_if(schema_.arguments(), [&](const c10::Argument& each) {
@@ -201,8 +230,8 @@ class Deriver final : public lowering::Context {
     const at::Tensor& target = place.in(arguments_).toTensor();
     require(parameter->is_out() || target.sizes() == result.dims(), "the result's shape is not the output's");
     c10::ScalarType dtype = to_torch(result.dtype());
-    require(target.scalar_type() == dtype ||
-                (c10::canCast(dtype, target.scalar_type()) && (promoted_ || cpu_accepts_shapes(overload_.op, arguments_))),
+    require(target.scalar_type() == dtype || (c10::canCast(dtype, target.scalar_type()) &&
+                                              (promoted_ || cpu_accepts_shapes(overload_.op, arguments_))),
             "the result cannot be cast to the output's dtype");
     recipe_.outputs.push_back({nullptr, place, parameter->is_out()});
     outputs_.push_back(result.to(to_hlo(target.scalar_type())));
@@ -219,6 +248,7 @@ class Deriver final : public lowering::Context {
 
   hlo::Builder builder_;
   std::vector<std::pair<Value, Place>> tensors_;
+  std::map<std::pair<int, DType>, Value> scalars_;
   Values outputs_, verdicts_;
   std::vector<runtime::Check> checks_;
   Recipe recipe_;
@@ -237,7 +267,8 @@ Recipe derive(const Overload& overload, Arguments arguments, hlo::Precision prec
     return Deriver(overload, arguments, precision).run();
   } catch (const Error& error) {
     // If the CPU takes what the lowering took for a mistake, then the lowering is merely incomplete.
-    if (error.fault() == Fault::Unsupported || cpu_accepts_shapes(overload.op, arguments)) return {.refusal = error.what()};
+    if (error.fault() == Fault::Unsupported || cpu_accepts_shapes(overload.op, arguments))
+      return {.refusal = error.what()};
     fail(error.fault(), "{}: {}", overload.op.schema().name(), error.what());
   }
 }

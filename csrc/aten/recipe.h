@@ -1,5 +1,5 @@
-// All that a call needs once its signature has been seen: the kernel, where its inputs come from, and where its
-// outputs go. Deriving one runs the lowering, and is where promotion, strides and errors are decided.
+// All that a call needs once its signature has been seen: the kernel, where its inputs come from, and where
+// its outputs go. Deriving one runs the lowering, and is where promotion, strides and errors are decided.
 #pragma once
 
 #include "aten/reference.h"
@@ -28,8 +28,8 @@ struct Recipe {
   struct Input {
     enum { Tensor, Real, Imaginary, KeyLow, KeyHigh } kind;
     Place place;
-    hlo::DType dtype;     // For a number.
-    bool must_fit;        // Whether a number that `dtype` cannot hold is an error.
+    hlo::DType dtype;  // For a number.
+    bool must_fit;     // Whether a number that `dtype` cannot hold is an error.
   };
   struct Output {
     std::shared_ptr<const device::Geometry> geometry;  // For a new tensor.
@@ -45,8 +45,8 @@ struct Recipe {
   std::vector<int> returns;  // An output for each of the schema's results, or -1 where there is none.
 };
 
-// Whether a number is an input of the program, as opposed to a part of the signature. One that has its default,
-// such as alpha=1, is a constant, which XLA simplifies away.
+// Whether a number is an input of the program, as opposed to a part of the signature. One that has its
+// default, such as alpha=1, is a constant, which XLA simplifies away.
 bool is_runtime_number(const Overload& overload, size_t index, const c10::IValue& argument);
 
 // Throws if the call is a mistake.

@@ -43,7 +43,9 @@ bool can_ask(const c10::OperatorHandle& op, Arguments arguments) {
 c10::ScalarType elementwise_dtype(const c10::OperatorHandle& op, Arguments arguments) {
   c10::Stack results = call_on_cpu(op, arguments, [](const at::Tensor& tensor) {
     // Promotion tells only tensors with dimensions from those without.
-    return at::Tensor(at::detail::empty_cpu(c10::DimVector(std::min<int64_t>(tensor.dim(), 1), 1), tensor.scalar_type())).fill_(1);
+    return at::Tensor(at::detail::empty_cpu(c10::DimVector(std::min<int64_t>(tensor.dim(), 1), 1),
+                                            tensor.scalar_type()))
+        .fill_(1);
   });
   return results[0].toTensor().scalar_type();
 }
@@ -58,7 +60,9 @@ bool cpu_accepts_shapes(const c10::OperatorHandle& op, Arguments arguments) {
 
 void check_on_cpu(const c10::OperatorHandle& op, Arguments arguments) {
   if (!can_ask(op, arguments)) return;
-  call_on_cpu(op, arguments, [](const at::Tensor& tensor) { return tensor.to(c10::kCPU, tensor.scalar_type(), false, true); });
+  call_on_cpu(op, arguments, [](const at::Tensor& tensor) {
+    return tensor.to(c10::kCPU, tensor.scalar_type(), false, true);
+  });
 }
 
 }  // namespace systolic::aten

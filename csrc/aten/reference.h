@@ -15,7 +15,8 @@ void for_each_tensor(Arguments arguments, Visit&& visit) {
     bool is_list = arguments[i].isList();
     Arguments items = is_list ? arguments[i].toListRef() : Arguments(arguments[i]);
     for (int j = 0; j < std::ssize(items); ++j) {
-      if (items[j].isTensor() && items[j].toTensor().defined()) visit(items[j].toTensor(), i, is_list ? j : -1);
+      if (items[j].isTensor() && items[j].toTensor().defined())
+        visit(items[j].toTensor(), i, is_list ? j : -1);
     }
   }
 }
@@ -23,8 +24,8 @@ void for_each_tensor(Arguments arguments, Visit&& visit) {
 // The result's dtype for an elementwise operator, from a call on single elements. Throws what the CPU throws.
 c10::ScalarType elementwise_dtype(const c10::OperatorHandle& op, Arguments arguments);
 
-// Throws what the CPU throws for zeros of the same shapes. Returns false, having tried nothing, if they are too
-// large or the operator has no CPU kernel.
+// Throws what the CPU throws for zeros of the same shapes. Returns false, having tried nothing, if they are
+// too large or the operator has no CPU kernel.
 bool cpu_accepts_shapes(const c10::OperatorHandle& op, Arguments arguments);
 
 // Throws what the CPU throws for copies of the arguments.

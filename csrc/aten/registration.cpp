@@ -14,13 +14,15 @@ torch::Library& new_library(const char* space, c10::DispatchKey key) {
 // Module.to keeps each Parameter, and so keeps tied weights tied, only if this lets it swap the data.
 bool can_swap_data(const at::Tensor& self, const at::Tensor& from) {
   auto is_plain = [](const at::Tensor& tensor) {
-    return (tensor.is_cpu() || tensor.is_privateuseone()) && tensor.layout() == c10::kStrided && !tensor.is_nested() &&
-           !tensor.is_quantized();
+    return (tensor.is_cpu() || tensor.is_privateuseone()) && tensor.layout() == c10::kStrided &&
+           !tensor.is_nested() && !tensor.is_quantized();
   };
   return self.key_set() == from.key_set() || (is_plain(self) && is_plain(from));
 }
 
-void fall_back(const c10::OperatorHandle& op, c10::Stack* stack) { decompose_or_fall_back(op, *stack, "it has no lowering"); }
+void fall_back(const c10::OperatorHandle& op, c10::Stack* stack) {
+  decompose_or_fall_back(op, *stack, "it has no lowering");
+}
 
 }  // namespace
 
@@ -35,7 +37,8 @@ void register_operators() {
   for (torch::Library* each : {&library, &new_library("aten", c10::DispatchKey::AutogradPrivateUse1)}) {
     each->impl("_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));
   }
-  new_library("_", c10::DispatchKey::PrivateUse1).fallback(torch::CppFunction::makeFromBoxedFunction<fall_back>());
+  new_library("_", c10::DispatchKey::PrivateUse1)
+      .fallback(torch::CppFunction::makeFromBoxedFunction<fall_back>());
 }
 
 }  // namespace systolic::aten

@@ -17,7 +17,7 @@ using device::Region;
 using graph::ArrayRef;
 using graph::Graph;
 
-Memo<const graph::Kernel>& kernels = *new Memo<const graph::Kernel>(16384);
+Memo<const graph::Kernel>& kernels = *new Memo<const graph::Kernel>(8192);
 
 bool matches(const Geometry& geometry, const at::TensorBase& tensor) {
   return geometry.matches(tensor.scalar_type(), tensor.sizes(), tensor.strides(), tensor.storage_offset());
@@ -25,7 +25,8 @@ bool matches(const Geometry& geometry, const at::TensorBase& tensor) {
 
 std::shared_ptr<const Geometry> flat_geometry(c10::ScalarType dtype, int64_t begin, int64_t end) {
   auto item = static_cast<int64_t>(c10::elementSize(dtype));
-  return std::make_shared<const Geometry>(dtype, c10::IntArrayRef{(end - begin) / item}, c10::IntArrayRef{1}, begin / item);
+  return std::make_shared<const Geometry>(dtype, c10::IntArrayRef{(end - begin) / item}, c10::IntArrayRef{1},
+                                          begin / item);
 }
 
 Digest key_of(const Geometry& region, const Geometry& other) {
@@ -36,11 +37,14 @@ Digest key_of(const Geometry& region, const Geometry& other) {
 }
 
 ArrayRef zeros(Graph& graph, const Geometry& geometry) {
-  return apply(graph, "zeros", Digest().add(static_cast<uint64_t>(geometry.dtype)).add(geometry.sizes), {},
-               [&](const hlo::Values&) { return hlo::full(dims_of(geometry.sizes), 0, to_hlo(geometry.dtype)); });
+  return apply(
+      graph, "zeros", Digest().add(static_cast<uint64_t>(geometry.dtype)).add(geometry.sizes), {},
+      [&](const hlo::Values&) { return hlo::full(dims_of(geometry.sizes), 0, to_hlo(geometry.dtype)); });
 }
 
-ArrayRef array_of(Graph& graph, const Region& region) { return region.array ? region.array : zeros(graph, *region.geometry); }
+ArrayRef array_of(Graph& graph, const Region& region) {
+  return region.array ? region.array : zeros(graph, *region.geometry);
+}
 
 ArrayRef viewed(Graph& graph, const Region& region, const Geometry& view) {
   if (!region.array) return zeros(graph, view);
@@ -50,7 +54,8 @@ ArrayRef viewed(Graph& graph, const Region& region, const Geometry& view) {
 }
 
 // One vector of `dtype` over [begin, end), which must contain `regions`.
-Region merged(Graph& graph, std::span<const Region> regions, c10::ScalarType dtype, int64_t begin, int64_t end) {
+Region merged(Graph& graph, std::span<const Region> regions, c10::ScalarType dtype, int64_t begin,
+              int64_t end) {
   Region whole{flat_geometry(dtype, begin, end), nullptr};
   Digest key = Digest().add(static_cast<uint64_t>(dtype)).add(end - begin);
   std::vector<const Geometry*> written;
@@ -65,7 +70,9 @@ Region merged(Graph& graph, std::span<const Region> regions, c10::ScalarType dty
   whole.array = apply(graph, "merge", key, std::move(arrays), [&](const hlo::Values& values) {
     hlo::Values parts;
     int64_t reached = begin;
-    auto skip_to = [&](int64_t byte) { parts.push_back(hlo::full({(byte - reached) / whole.geometry->item_size()}, 0, to_hlo(dtype))); };
+    auto skip_to = [&](int64_t byte) {
+      parts.push_back(hlo::full({(byte - reached) / whole.geometry->item_size()}, 0, to_hlo(dtype)));
+    };
     for (size_t i = 0; i < values.size(); reached = written[i++]->end) {
       skip_to(written[i]->begin);
       parts.push_back(flattened(values[i], *written[i], to_hlo(dtype)));
@@ -87,7 +94,8 @@ Region& containing(Graph& graph, Contents& contents, const Geometry& view) {
     same_dtype &= region.geometry->dtype == view.dtype;
   }
   bool aligned = begin % view.item_size() == 0 && end % view.item_size() == 0;
-  if (aligned && regions.size() == 1 && regions[0].geometry->begin == begin && regions[0].geometry->end == end) {
+  if (aligned && regions.size() == 1 && regions[0].geometry->begin == begin &&
+      regions[0].geometry->end == end) {
     return regions[0];
   }
   if (!aligned) {
@@ -96,7 +104,8 @@ Region& containing(Graph& graph, Contents& contents, const Geometry& view) {
     begin = 0;
     end = (std::max(end, regions.back().geometry->end) + kWidestItem - 1) / kWidestItem * kWidestItem;
   }
-  contents.replace(regions, merged(graph, regions, aligned && same_dtype ? view.dtype : c10::kByte, begin, end));
+  contents.replace(regions,
+                   merged(graph, regions, aligned && same_dtype ? view.dtype : c10::kByte, begin, end));
   return contents.overlapping(view.begin, view.end)[0];
 }
 
@@ -106,16 +115,21 @@ Region retyped(Graph& graph, const Region& region, c10::ScalarType dtype) {
 }
 
 ArrayRef converted(Graph& graph, ArrayRef array, hlo::DType dtype) {
-  Digest key = Digest().add(static_cast<uint64_t>(array->type->dtype)).add(array->type->dims).add(static_cast<uint64_t>(dtype));
-  return apply(graph, "convert", key, {std::move(array)}, [&](const hlo::Values& x) { return x[0].to(dtype); });
+  Digest key = Digest()
+                   .add(static_cast<uint64_t>(array->type->dtype))
+                   .add(array->type->dims)
+                   .add(static_cast<uint64_t>(dtype));
+  return apply(graph, "convert", key, {std::move(array)},
+               [&](const hlo::Values& x) { return x[0].to(dtype); });
 }
 
 // Between what a tensor shows and what it stores, if it has PyTorch's lazy conjugation or negation.
 ArrayRef with_math_bits(const at::TensorBase& tensor, ArrayRef array) {
-  if (!tensor.is_conj() && !tensor.is_neg()) [[likely]] return array;
+  if (!tensor.is_conj() && !tensor.is_neg()) [[likely]]
+    return array;
   Digest key = Digest().add(static_cast<uint64_t>(tensor.scalar_type())).add(tensor.sizes());
-  return apply(graph_of(tensor), "conjugate", key.add(tensor.is_conj()).add(tensor.is_neg()), {std::move(array)},
-               [&](const hlo::Values& x) {
+  return apply(graph_of(tensor), "conjugate", key.add(tensor.is_conj()).add(tensor.is_neg()),
+               {std::move(array)}, [&](const hlo::Values& x) {
                  hlo::Value y = tensor.is_conj() ? hlo::conj(x[0]) : x[0];
                  return tensor.is_neg() ? -y : y;
                });
@@ -124,7 +138,8 @@ ArrayRef with_math_bits(const at::TensorBase& tensor, ArrayRef array) {
 ArrayRef read_stored(const at::TensorBase& tensor) {
   Contents& contents = device::contents_of(tensor.storage());
   std::lock_guard lock(contents.mutex);
-  if (contents.regions.size() == 1 && contents.regions[0].array && matches(*contents.regions[0].geometry, tensor)) {
+  if (contents.regions.size() == 1 && contents.regions[0].array &&
+      matches(*contents.regions[0].geometry, tensor)) {
     return contents.regions[0].array;
   }
   Graph& graph = graph_of(tensor);
@@ -135,7 +150,8 @@ ArrayRef read_stored(const at::TensorBase& tensor) {
   ArrayRef array = viewed(graph, retyped(graph, region, view.dtype), view);
 
   // Raw bytes, such as torch.load leaves, and merged regions take the shape that they are first read in.
-  bool is_shapeless = contents.regions.size() < count || (region.geometry->dtype == c10::kByte && view.item_size() > 1);
+  bool is_shapeless =
+      contents.regions.size() < count || (region.geometry->dtype == c10::kByte && view.item_size() > 1);
   if (is_shapeless && region.geometry->begin == view.begin && region.geometry->end == view.end &&
       tensor.is_non_overlapping_and_dense() && view.dtype != c10::kBool) {
     contents.replace({&region, 1}, {std::make_shared<const Geometry>(view), array});
@@ -147,10 +163,12 @@ ArrayRef read_stored(const at::TensorBase& tensor) {
 void split_around(Graph& graph, Contents& contents, Region& region, const Geometry& hole) {
   Region old = region;
   contents.regions.erase(&region);
-  for (auto [begin, end] : {std::pair(old.geometry->begin, hole.begin), std::pair(hole.end, old.geometry->end)}) {
+  for (auto [begin, end] :
+       {std::pair(old.geometry->begin, hole.begin), std::pair(hole.end, old.geometry->end)}) {
     if (begin == end) continue;
     auto side = flat_geometry(hole.dtype, begin, end);
-    contents.replace(contents.overlapping(begin, end), {side, old.array ? viewed(graph, old, *side) : nullptr});
+    contents.replace(contents.overlapping(begin, end),
+                     {side, old.array ? viewed(graph, old, *side) : nullptr});
   }
 }
 
@@ -192,13 +210,14 @@ void write(const at::TensorBase& tensor, ArrayRef array) {
     std::span<Region> regions = contents.overlapping(view.begin, view.end);
     if (regions.size() == 1 && tensor.dim() > 1) {
       const Geometry& around = *regions[0].geometry;
-      if (around.sizes.size() == 1 && around.dtype == view.dtype && around.begin <= view.begin && around.end >= view.end &&
-          around.end - around.begin > view.end - view.begin) {
+      if (around.sizes.size() == 1 && around.dtype == view.dtype && around.begin <= view.begin &&
+          around.end >= view.end && around.end - around.begin > view.end - view.begin) {
         split_around(graph, contents, regions[0], view);
         regions = contents.overlapping(view.begin, view.end);
       }
     }
-    if (regions.empty() || (regions.front().geometry->begin >= view.begin && regions.back().geometry->end <= view.end)) {
+    if (regions.empty() ||
+        (regions.front().geometry->begin >= view.begin && regions.back().geometry->end <= view.end)) {
       return contents.replace(regions, {std::make_shared<const Geometry>(view), std::move(array)});
     }
   }
@@ -209,8 +228,9 @@ void write(const at::TensorBase& tensor, ArrayRef array) {
     array = converted(graph, std::move(array), hlo::DType::U8);
   }
   Region base = retyped(graph, region, view.dtype);
-  base.array = apply(graph, "write to a view", key_of(*base.geometry, view), {array_of(graph, base), std::move(array)},
-                     [&](const hlo::Values& x) { return write_view(x[0], *base.geometry, view, x[1]); });
+  base.array =
+      apply(graph, "write to a view", key_of(*base.geometry, view), {array_of(graph, base), std::move(array)},
+            [&](const hlo::Values& x) { return write_view(x[0], *base.geometry, view, x[1]); });
   contents.replace({&region, 1}, std::move(base));
 }
 
@@ -231,7 +251,8 @@ ArrayRef apply(Graph& graph, const char* name, const Digest& key, std::vector<Ar
     return std::make_shared<const graph::Kernel>(name, hlo::pruned(builder.finish({body(parameters)})));
   });
   ArrayRef result;
-  graph.record({std::move(kernel), std::move(inputs), nullptr}, [&](const ArrayRef& output) { result = output; });
+  graph.record({std::move(kernel), std::move(inputs), nullptr},
+               [&](const ArrayRef& output) { result = output; });
   return result;
 }
 

@@ -1,4 +1,5 @@
-// Reading and writing a tensor's elements, with the aliasing that its storage gives them. Nothing here cuts the graph.
+// Reading and writing a tensor's elements, with the aliasing that its storage gives them. Nothing here cuts
+// the graph.
 #pragma once
 
 #include <ATen/core/TensorBase.h>
@@ -12,11 +13,15 @@ namespace systolic::aten {
 
 using device::Geometry;
 
-inline graph::Graph& graph_of(const at::TensorBase& tensor) { return graph::Graph::of(tensor.device().index()); }
+inline graph::Graph& graph_of(const at::TensorBase& tensor) {
+  return graph::Graph::of(tensor.device().index());
+}
 Geometry geometry_of(const at::TensorBase& tensor);
 
-// A tensor with a storage of its own. `array`, unless null, has the sizes of `geometry`, which must then be dense.
-at::TensorBase new_tensor(std::shared_ptr<const Geometry> geometry, graph::ArrayRef array, c10::DeviceIndex device);
+// A tensor with a storage of its own. `array`, unless null, has the sizes of `geometry`, which must then be
+// dense.
+at::TensorBase new_tensor(std::shared_ptr<const Geometry> geometry, graph::ArrayRef array,
+                          c10::DeviceIndex device);
 
 // An array with the tensor's sizes and dtype.
 graph::ArrayRef read(const at::TensorBase& tensor);
@@ -26,7 +31,8 @@ void write(const at::TensorBase& tensor, graph::ArrayRef array);
 device::Contents::Regions regions_under(const at::TensorBase& tensor);
 
 // Records a kernel of one result. `key` must cover all that `body` depends on, and its inputs' types.
-graph::ArrayRef apply(graph::Graph& graph, const char* name, const Digest& key, std::vector<graph::ArrayRef> inputs,
+graph::ArrayRef apply(graph::Graph& graph, const char* name, const Digest& key,
+                      std::vector<graph::ArrayRef> inputs,
                       c10::function_ref<hlo::Value(const hlo::Values&)> body);
 
 }  // namespace systolic::aten

@@ -13,7 +13,8 @@ c10::DimVector elementwise_strides(const Tensors& tensors) {
   // On the device, making the output allocates nothing.
   c10::Device device = std::ranges::find_if(tensors, &at::Tensor::is_privateuseone)->device();
   at::TensorIteratorConfig config;
-  config.check_all_same_dtype(false).check_all_same_device(false).declare_static_dtype_and_device(at::kByte, device);
+  config.check_all_same_dtype(false).check_all_same_device(false).declare_static_dtype_and_device(at::kByte,
+                                                                                                  device);
   config.add_owned_output(at::Tensor());
   for (const at::Tensor& tensor : tensors) config.add_const_input(tensor);
   return c10::DimVector(config.build().output().strides());
@@ -32,11 +33,15 @@ c10::DimVector result_strides(lowering::Style style, Arguments arguments, c10::I
       return c10::DimVector(c10::IntArrayRef(at::infer_dense_strides(sizes, tensors[0].strides())));
     case lowering::Style::Spatial: {
       auto is_channels_last = [&](const at::Tensor& tensor) {
-        return tensor.dim() == std::ssize(sizes) && tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
+        return tensor.dim() == std::ssize(sizes) &&
+               tensor.suggest_memory_format() != at::MemoryFormat::Contiguous;
       };
       // Tensors that are joined must all agree.
-      if (arguments[0].isList() ? !std::ranges::all_of(tensors, is_channels_last) : std::ranges::none_of(tensors, is_channels_last)) break;
-      return c10::DimVector(c10::IntArrayRef(sizes.size() == 4 ? c10::get_channels_last_strides_2d(sizes) : c10::get_channels_last_strides_3d(sizes)));
+      if (arguments[0].isList() ? !std::ranges::all_of(tensors, is_channels_last)
+                                : std::ranges::none_of(tensors, is_channels_last))
+        break;
+      return c10::DimVector(c10::IntArrayRef(sizes.size() == 4 ? c10::get_channels_last_strides_2d(sizes)
+                                                               : c10::get_channels_last_strides_3d(sizes)));
     }
     default: break;
   }

@@ -1,4 +1,5 @@
-// The strides that the CPU would give a result. They cost nothing here, but decide which views of it are possible.
+// The strides that the CPU would give a result. They cost nothing here, but decide which views of it are
+// possible.
 #pragma once
 
 #include "aten/reference.h"

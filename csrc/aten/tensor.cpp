@@ -25,7 +25,8 @@ namespace {
 using device::Bounded;
 
 at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, std::optional<at::ScalarType> dtype,
-                         std::optional<at::Layout>, std::optional<at::Device> place, std::optional<bool> pinned) {
+                         std::optional<at::Layout>, std::optional<at::Device> place,
+                         std::optional<bool> pinned) {
   TORCH_CHECK(!pinned.value_or(false), "Only dense CPU tensors can be pinned");
   at::detail::check_size_nonnegative(sizes);
   at::ScalarType type = c10::dtype_or_default(dtype);
@@ -37,35 +38,43 @@ at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, std::op
 
 c10::DimVector strides_in(at::IntArrayRef sizes, std::optional<at::MemoryFormat> format) {
   at::detail::check_size_nonnegative(sizes);
-  if (format.value_or(at::MemoryFormat::Contiguous) == at::MemoryFormat::Contiguous) return c10::contiguous_strides(sizes);
+  if (format.value_or(at::MemoryFormat::Contiguous) == at::MemoryFormat::Contiguous)
+    return c10::contiguous_strides(sizes);
   return c10::DimVector(at::detail::empty_meta(sizes, at::kByte, format).strides());
 }
 
 at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype, std::optional<at::Layout> layout,
-                 std::optional<at::Device> place, std::optional<bool> pinned, std::optional<at::MemoryFormat> format) {
+                 std::optional<at::Device> place, std::optional<bool> pinned,
+                 std::optional<at::MemoryFormat> format) {
   return empty_strided(sizes, strides_in(sizes, format), dtype, layout, place, pinned);
 }
 
 void restride(const at::Tensor& self, at::IntArrayRef sizes, at::IntArrayRef strides, int64_t offset) {
   at::detail::check_size_nonnegative(sizes);
   size_t bytes = at::detail::computeStorageNbytes(sizes, strides, self.itemsize(), offset);
-  if (bytes > self.storage().nbytes() && c10::multiply_integers(sizes) > 0) device::resize_storage(self.storage(), bytes);
+  if (bytes > self.storage().nbytes() && c10::multiply_integers(sizes) > 0)
+    device::resize_storage(self.storage(), bytes);
   self.unsafeGetTensorImpl()->set_sizes_and_strides(sizes, strides, offset);
 }
 
-const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef sizes, std::optional<at::MemoryFormat> format) {
-  if (format || self.sizes() != sizes) restride(self, sizes, strides_in(sizes, format), self.storage_offset());
+const at::Tensor& resize(const at::Tensor& self, at::IntArrayRef sizes,
+                         std::optional<at::MemoryFormat> format) {
+  if (format || self.sizes() != sizes)
+    restride(self, sizes, strides_in(sizes, format), self.storage_offset());
   return self;
 }
 
-at::Tensor& set_storage(at::Tensor& self, at::Storage source, int64_t offset, at::IntArrayRef sizes, at::IntArrayRef strides) {
+at::Tensor& set_storage(at::Tensor& self, at::Storage source, int64_t offset, at::IntArrayRef sizes,
+                        at::IntArrayRef strides) {
   if (strides.empty()) strides = {};
   at::native::checkSetStorage(self, std::move(source), offset, sizes, strides);
   restride(self, sizes, strides.empty() ? strides_in(sizes, {}) : c10::DimVector(strides), offset);
   return self;
 }
 
-at::Tensor& set_empty(at::Tensor& self) { return set_storage(self, device::new_storage(0, self.device().index()), 0, {0}, {}); }
+at::Tensor& set_empty(at::Tensor& self) {
+  return set_storage(self, device::new_storage(0, self.device().index()), 0, {0}, {});
+}
 
 // A device has one stream.
 void record_stream(at::Tensor&, at::Stream) {}

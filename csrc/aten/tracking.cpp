@@ -37,7 +37,8 @@ void note_operator() {
 }
 
 graph::Site site_for(const graph::Kernel& kernel) {
-  if (kernel.checks.empty() && settings().dump_dir.empty() && !runtime::is_verifying()) [[likely]] return nullptr;
+  if (kernel.checks.empty() && settings().dump_dir.empty() && !runtime::is_verifying()) [[likely]]
+    return nullptr;
   if (auto node = torch::autograd::get_current_node()) {
     if (graph::Site forward = forward_sites.find(Digest().add(node->sequence_nr()))) return forward;
   }

@@ -100,7 +100,8 @@ std::optional<Path> path_within(const Dims& dims, Axes axes, int64_t offset) {
         return std::nullopt;
       }
     }
-    if (offset / unit + extent(own) > size || !descend(own, offset / unit, dim, path.steps)) return std::nullopt;
+    if (offset / unit + extent(own) > size || !descend(own, offset / unit, dim, path.steps))
+      return std::nullopt;
     offset %= unit;
   }
   return path;
@@ -140,8 +141,10 @@ Value follow(Value x, const Step& step) {
 Value write_along(Value x, std::span<const Step> steps, Value value) {
   if (steps.empty()) return reshape(value, x.dims());
   const Step& step = steps[0];
-  Value part = reshape(write_along(follow(x, step), steps.subspan(1), value), replaced(x.dims(), step.dim, step.length));
-  return slice(update(extended(x, step), part, step.dim, step.start, step.stride), step.dim, 0, x.size(step.dim));
+  Value part = reshape(write_along(follow(x, step), steps.subspan(1), value),
+                       replaced(x.dims(), step.dim, step.length));
+  return slice(update(extended(x, step), part, step.dim, step.start, step.stride), step.dim, 0,
+               x.size(step.dim));
 }
 
 // Each element's position in the flattened region.
@@ -173,7 +176,8 @@ Value write_view(Value base, const Geometry& region, const Geometry& view, Value
     return from_memory(write_along(x, path->steps, transpose(value, permutation(view))), region);
   }
   Value at = positions(region, view), flat = to_memory(base, region, {base.numel()});
-  return from_memory(scatter(flat, unsqueeze(at, at.rank()), broadcast(value, at.dims()), {{0}}, std::nullopt), region);
+  return from_memory(
+      scatter(flat, unsqueeze(at, at.rank()), broadcast(value, at.dims()), {{0}}, std::nullopt), region);
 }
 
 Value flattened(Value base, const Geometry& region, DType dtype) {
@@ -181,9 +185,11 @@ Value flattened(Value base, const Geometry& region, DType dtype) {
   if (x.dtype() == dtype) return x;
   // XLA reinterprets neither booleans nor complex numbers.
   if (x.dtype() == DType::Bool) x = x.to(DType::U8);
-  if (is_complex(x.dtype())) x = reshape(concatenate({unsqueeze(real(x), 1), unsqueeze(imag(x), 1)}, 1), {2 * x.numel()});
+  if (is_complex(x.dtype()))
+    x = reshape(concatenate({unsqueeze(real(x), 1), unsqueeze(imag(x), 1)}, 1), {2 * x.numel()});
   DType plain = dtype == DType::Bool ? DType::U8 : real_part(dtype);
-  if (int64_t group = byte_size(plain) / byte_size(x.dtype()); group > 1) x = reshape(x, {x.numel() / group, group});
+  if (int64_t group = byte_size(plain) / byte_size(x.dtype()); group > 1)
+    x = reshape(x, {x.numel() / group, group});
   x = bitcast(x, plain);
   x = reshape(x, {x.numel()});
   if (!is_complex(dtype)) return x.to(dtype);

@@ -1,5 +1,5 @@
-// Sizes, strides and an offset as StableHLO. A view becomes slices, reshapes, a transpose and a broadcast where it can,
-// keeping the dimensions of what it views, and a gather where its elements overlap.
+// Sizes, strides and an offset as StableHLO. A view becomes slices, reshapes, a transpose and a broadcast
+// where it can, keeping the dimensions of what it views, and a gather where its elements overlap.
 #pragma once
 
 #include "device/contents.h"

@@ -26,13 +26,16 @@ std::string text_of(PyObject* string) {
 std::string user_line() {
   if (!runs_python()) return "";
   py::gil_scoped_acquire gil;
-  auto owned = [](auto* object) { return py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(object)); };
+  auto owned = [](auto* object) {
+    return py::reinterpret_steal<py::object>(reinterpret_cast<PyObject*>(object));
+  };
   for (py::object held = owned(PyThreadState_GetFrame(PyThreadState_Get())); held;) {
     auto* frame = reinterpret_cast<PyFrameObject*>(held.ptr());
     py::object held_code = owned(PyFrame_GetCode(frame));
     auto* code = reinterpret_cast<PyCodeObject*>(held_code.ptr());
     std::string file = text_of(code->co_filename);
-    if (std::ranges::none_of(libraries, [&](const std::string& folder) { return file.starts_with(folder); })) {
+    if (std::ranges::none_of(libraries,
+                             [&](const std::string& folder) { return file.starts_with(folder); })) {
       return format("{}:{}, in {}", file, PyFrame_GetLineNumber(frame), text_of(code->co_name));
     }
     held = owned(PyFrame_GetBack(frame));
@@ -51,7 +54,9 @@ void poll_signals() {
 void install_host_hooks(std::vector<std::string> library_folders) {
   libraries = std::move(library_folders);
   host::hooks = {
-      .pause = []() -> void* { return Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr; },
+      .pause = []() -> void* {
+        return Py_IsInitialized() && PyGILState_Check() ? PyEval_SaveThread() : nullptr;
+      },
       .resume =
           [](void* state) {
             if (state) PyEval_RestoreThread(static_cast<PyThreadState*>(state));

@@ -28,11 +28,12 @@ namespace {
 namespace py = pybind11;
 using namespace py::literals;
 
-void register_backend(int tpu_chips, std::string libtpu, std::string cpu_plugin, std::vector<std::string> libraries,
-                      py::function define_decomposition) {
+void register_backend(int tpu_chips, std::string libtpu, std::string cpu_plugin,
+                      std::vector<std::string> libraries, py::function define_decomposition) {
   pjrt::machine = {tpu_chips, std::move(libtpu), std::move(cpu_plugin)};
   install_host_hooks(std::move(libraries));
-  aten::define_decomposition = [define = define_decomposition.release()](const std::string& name, const std::string& overload) {
+  aten::define_decomposition = [define = define_decomposition.release()](const std::string& name,
+                                                                         const std::string& overload) {
     py::gil_scoped_acquire gil;
     return define(name, overload).cast<std::string>();
   };
@@ -60,13 +61,16 @@ void set_mode(int mode) {
 int get_mode() { return static_cast<int>(graph::mode.load()); }
 
 std::optional<int> override_precision(std::optional<int> precision) {
-  auto before = aten::override_precision(precision ? std::optional(static_cast<hlo::Precision>(*precision)) : std::nullopt);
+  auto before = aten::override_precision(precision ? std::optional(static_cast<hlo::Precision>(*precision))
+                                                   : std::nullopt);
   return before ? std::optional(static_cast<int>(*before)) : std::nullopt;
 }
 
 std::string device_kind() { return runtime::client().device_kind(); }
 
-at::Generator default_generator(int device) { return device::default_generator(static_cast<c10::DeviceIndex>(device)); }
+at::Generator default_generator(int device) {
+  return device::default_generator(static_cast<c10::DeviceIndex>(device));
+}
 
 py::dict stats() {
   return py::dict("ops"_a = counters.ops.load(), "launches"_a = counters.launches.load(),
@@ -87,7 +91,8 @@ py::list explanations() {
 py::list end_verification() {
   py::list all;
   for (const pjrt::Report& each : runtime::end_verification()) {
-    all.append(py::make_tuple(each.flops, each.bytes_accessed, each.argument_bytes, each.temporary_bytes, each.peak_bytes));
+    all.append(py::make_tuple(each.flops, each.bytes_accessed, each.argument_bytes, each.temporary_bytes,
+                              each.peak_bytes));
   }
   return all;
 }

@@ -23,7 +23,10 @@ uint64_t new_address(size_t bytes) {
 c10::DataPtr new_data(size_t bytes, c10::DeviceIndex device) {
   auto* contents = new Contents;
   contents->address = new_address(bytes);
-  return {bytes ? reinterpret_cast<void*>(contents->address) : nullptr, contents, delete_contents, {kType, device}};
+  return {bytes ? reinterpret_cast<void*>(contents->address) : nullptr,
+          contents,
+          delete_contents,
+          {kType, device}};
 }
 
 class Allocator final : public c10::DeviceAllocator {
@@ -40,8 +43,10 @@ class Allocator final : public c10::DeviceAllocator {
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
     c10::CachingDeviceAllocator::DeviceStats stats;
     const runtime::Usage& usage = runtime::usage(device);
-    for (auto* each : {&stats.allocated_bytes, &stats.reserved_bytes, &stats.active_bytes, &stats.requested_bytes}) {
-      (*each)[static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE)] = {usage.bytes, usage.peak_bytes};
+    for (auto* each :
+         {&stats.allocated_bytes, &stats.reserved_bytes, &stats.active_bytes, &stats.requested_bytes}) {
+      (*each)[static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE)] = {usage.bytes,
+                                                                                  usage.peak_bytes};
     }
     return stats;
   }
@@ -59,7 +64,9 @@ class PinnedAllocator final : public c10::Allocator {
     blocks_[data] = std::max<size_t>(bytes, 1);
     return {data, data, release, c10::kCPU};
   }
-  void copy_data(void* to, const void* from, size_t bytes) const override { default_copy_data(to, from, bytes); }
+  void copy_data(void* to, const void* from, size_t bytes) const override {
+    default_copy_data(to, from, bytes);
+  }
 
   bool owns(const void* data) {
     std::lock_guard lock(mutex_);
@@ -91,8 +98,9 @@ c10::Allocator* allocator() {
 }
 
 c10::Storage new_storage(size_t bytes, c10::DeviceIndex device) {
-  return c10::make_intrusive<c10::StorageImpl>(c10::StorageImpl::use_byte_size_t(), static_cast<int64_t>(bytes),
-                                               new_data(bytes, device), allocator(), /*resizable=*/true);
+  return c10::make_intrusive<c10::StorageImpl>(c10::StorageImpl::use_byte_size_t(),
+                                               static_cast<int64_t>(bytes), new_data(bytes, device),
+                                               allocator(), /*resizable=*/true);
 }
 
 void resize_storage(const c10::Storage& storage, size_t bytes) {
@@ -110,7 +118,8 @@ void resize_storage(const c10::Storage& storage, size_t bytes) {
 
 Contents& contents_of(const c10::Storage& storage) {
   auto* contents = storage.data_ptr().cast_context<Contents>(delete_contents);
-  TORCH_CHECK(contents, "A storage on the \"tpu\" device cannot be made from an address, or from a slice of another.");
+  TORCH_CHECK(contents,
+              "A storage on the \"tpu\" device cannot be made from an address, or from a slice of another.");
   return *contents;
 }
 

@@ -1,4 +1,5 @@
-// Storages. One is only a range of addresses and its Contents: memory belongs to the arrays, once they are computed.
+// Storages. One is only a range of addresses and its Contents: memory belongs to the arrays, once they are
+// computed.
 #pragma once
 
 #include <c10/core/Storage.h>

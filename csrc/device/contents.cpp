@@ -11,8 +11,8 @@ Geometry::Geometry(c10::ScalarType dtype, c10::IntArrayRef sizes, c10::IntArrayR
   end = std::ranges::count(sizes, 0) ? begin : begin + extent * item_size();
 }
 
-bool Geometry::matches(c10::ScalarType other_dtype, c10::IntArrayRef other_sizes, c10::IntArrayRef other_strides,
-                       int64_t other_offset) const {
+bool Geometry::matches(c10::ScalarType other_dtype, c10::IntArrayRef other_sizes,
+                       c10::IntArrayRef other_strides, int64_t other_offset) const {
   if (dtype != other_dtype || offset != other_offset || sizes.size() != other_sizes.size()) return false;
   for (size_t i = 0; i < sizes.size(); ++i) {
     if (sizes[i] != other_sizes[i] || (sizes[i] != 1 && strides[i] != other_strides[i])) return false;
@@ -25,14 +25,17 @@ void Geometry::add_to(Digest& digest, int64_t origin) const {
 }
 
 std::span<Region> Contents::overlapping(int64_t begin, int64_t end) {
-  auto first = std::ranges::partition_point(regions, [&](const Region& r) { return r.geometry->end <= begin; });
-  return {first, std::partition_point(first, regions.end(), [&](const Region& r) { return r.geometry->begin < end; })};
+  auto first =
+      std::ranges::partition_point(regions, [&](const Region& r) { return r.geometry->end <= begin; });
+  return {first, std::partition_point(first, regions.end(),
+                                      [&](const Region& r) { return r.geometry->begin < end; })};
 }
 
 void Contents::replace(std::span<Region> old, Region region) {
   // The array that takes over a place may take over the buffer there too. A mere copy has no better claim to
   // an array than the storage that it was made for.
-  if (region.array && (!region.array->home || std::ranges::any_of(old, [](const Region& r) { return !!r.array; }))) {
+  if (region.array &&
+      (!region.array->home || std::ranges::any_of(old, [](const Region& r) { return !!r.array; }))) {
     region.array->home.store(address + region.geometry->begin, std::memory_order_relaxed);
   }
   if (old.size() == 1) {

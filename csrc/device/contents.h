@@ -1,4 +1,5 @@
-// What a storage holds: disjoint regions, each an immutable array in its natural shape. Writes replace arrays.
+// What a storage holds: disjoint regions, each an immutable array in its natural shape. Writes replace
+// arrays.
 #pragma once
 
 #include <c10/core/ScalarType.h>

@@ -41,8 +41,8 @@ class Generator final : public c10::GeneratorImpl {
   void set_state(const c10::TensorImpl& bytes) override {
     at::detail::check_rng_state(bytes);
     State state;
-    TORCH_CHECK(bytes.numel() == sizeof state, "This is not the state of a \"tpu\" generator: it has ", bytes.numel(),
-                " bytes, not ", sizeof state, ".");
+    TORCH_CHECK(bytes.numel() == sizeof state, "This is not the state of a \"tpu\" generator: it has ",
+                bytes.numel(), " bytes, not ", sizeof state, ".");
     std::memcpy(&state, bytes.data(), sizeof state);
     TORCH_CHECK(state.version == State().version, "This generator state has version ", state.version,
                 ", which needs a newer torch-systolic.");

@@ -1,4 +1,5 @@
-// torch.Generator for the device. Its state is a seed and a count of the keys drawn from it, and lives on the host.
+// torch.Generator for the device. Its state is a seed and a count of the keys drawn from it, and lives on the
+// host.
 #pragma once
 
 #include <ATen/core/Generator.h>

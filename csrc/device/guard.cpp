@@ -60,14 +60,20 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
     if (!*event) *event = new Event;
     *static_cast<Event*>(*event) = {stream.device_index(), std::chrono::steady_clock::now()};
   }
-  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override { delete static_cast<Event*>(event); }
+  void destroyEvent(void* event, c10::DeviceIndex) const noexcept override {
+    delete static_cast<Event*>(event);
+  }
   void block(void*, const c10::Stream&) const override {}
-  bool queryEvent(void* event) const override { return !event || is_idle(static_cast<Event*>(event)->device); }
+  bool queryEvent(void* event) const override {
+    return !event || is_idle(static_cast<Event*>(event)->device);
+  }
   void synchronizeEvent(void* event) const override {
     if (event) synchronize(static_cast<Event*>(event)->device);
   }
   double elapsedTime(void* start, void* end, c10::DeviceIndex) const override {
-    return std::chrono::duration<double, std::milli>(static_cast<Event*>(end)->time - static_cast<Event*>(start)->time).count();
+    return std::chrono::duration<double, std::milli>(static_cast<Event*>(end)->time -
+                                                     static_cast<Event*>(start)->time)
+        .count();
   }
 };
 

@@ -1,5 +1,5 @@
-// The current device, and PyTorch's streams and events. A device runs its work in the order recorded, so all of its
-// streams are one.
+// The current device, and PyTorch's streams and events. A device runs its work in the order recorded, so all
+// of its streams are one.
 #pragma once
 
 #include <c10/core/Device.h>
@@ -8,8 +8,8 @@ namespace systolic::device {
 
 c10::DeviceIndex current_device();
 
-// For PyTorch, which asks even in programs that never use the device and allows no error. One stands for a plugin
-// that does not start, whose error is raised when the device is used.
+// For PyTorch, which asks even in programs that never use the device and allows no error. One stands for a
+// plugin that does not start, whose error is raised when the device is used.
 c10::DeviceIndex device_count_or_one() noexcept;
 
 void register_guard();

@@ -44,8 +44,9 @@ void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size
   for (auto& [segment, planned] : programs) {
     try {
       const pjrt::Executable& executable = planned.program->await(target);
-      if (auto provenance = planned.program->take_provenance()) note_new_program(segment, *planned.plan, *provenance);
-      launch(segment, *planned.plan, executable);
+      if (auto provenance = planned.program->take_provenance())
+        note_new_program(segment, *planned.plan, *provenance);
+      launch(segment, planned, executable);
     } catch (const Error& error) {
       // Halve the program until the operator at fault stands alone.
       std::span<Node> failed = segment.nodes;
@@ -55,8 +56,8 @@ void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size
         if (!failure_) failure_ = error;
       } else {
         Node node = std::exchange(failed[0], {});
-        auto cause = std::make_shared<const Error>(error.fault(),
-                                                   format("{}: {}{}", *node.kernel->name, error.what(), node.where()));
+        auto cause = std::make_shared<const Error>(
+            error.fault(), format("{}: {}{}", *node.kernel->name, error.what(), node.where()));
         for (const ArrayRef& output : node.outputs()) output->state = cause;
         if (!failure_) failure_ = *cause;
       }
@@ -88,18 +89,21 @@ PJRT_Buffer* Executor::argument(Array& array, const std::shared_ptr<const hlo::T
   return buffer->handle();
 }
 
-void Executor::launch(Segment& segment, const Plan& plan, const pjrt::Executable& executable) {
+void Executor::launch(Segment& segment, const Planned& planned, const pjrt::Executable& executable) {
+  const auto& [plan, program] = planned;
   std::vector<PJRT_Buffer*> arguments;
   arguments.reserve(segment.inputs.size() + 1);
-  for (size_t i = 0; i < segment.inputs.size(); ++i) arguments.push_back(argument(*segment.inputs[i], plan.parameters[i]));
-  segment.words.insert(segment.words.end(), plan.words.begin(), plan.words.end());
-  std::vector<pjrt::Buffer> results =
-      stream_.launch(executable, std::move(arguments), segment.words, segment.outputs.size(), segment.checks());
-  counters.donations += plan.donations;
+  for (size_t i = 0; i < segment.inputs.size(); ++i)
+    arguments.push_back(argument(*segment.inputs[i], program->parameters()[i]));
+  segment.words.insert(segment.words.end(), plan->words.begin(), plan->words.end());
+  std::vector<pjrt::Buffer> results = stream_.launch(executable, std::move(arguments), segment.words,
+                                                     segment.outputs.size(), segment.checks());
+  counters.donations += program->donations();
   // Donated memory must leave the account before the results enter it.
   for (hlo::Alias alias : segment.aliases) segment.inputs[alias.parameter]->state = Array::Pending{};
   for (size_t i = 0; i < results.size(); ++i) {
-    segment.outputs[i]->state = std::make_shared<runtime::Buffer>(std::move(results[i]), plan.results[i], device_);
+    segment.outputs[i]->state =
+        std::make_shared<runtime::Buffer>(std::move(results[i]), program->results()[i], device_);
   }
   std::ranges::fill(segment.nodes, Node{});
 }

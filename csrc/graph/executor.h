@@ -9,7 +9,8 @@ class Executor {
  public:
   explicit Executor(int device) : device_(device), stream_(device) {}
 
-  // Launches the programs that end at `ends`, compiling those that are new in parallel, and removes their nodes.
+  // Launches the programs that end at `ends`, compiling those that are new in parallel, and removes their
+  // nodes.
   //
   // If a compiler refuses one, the refusal is thrown, but only after everything that does not depend on the
   // refused operator has been launched. After any other exception, `nodes` holds what has not run.
@@ -20,7 +21,7 @@ class Executor {
  private:
   void run_around_failures(std::span<Node> nodes, const std::vector<size_t>& ends, bool exact);
   void rerun(std::span<Node> nodes, bool exact);
-  void launch(Segment& segment, const Plan& plan, const pjrt::Executable& executable);
+  void launch(Segment& segment, const Planned& planned, const pjrt::Executable& executable);
   PJRT_Buffer* argument(Array& array, const std::shared_ptr<const hlo::Type>& type) const;
 
   const int device_;

@@ -34,11 +34,13 @@ bool same_operator(const std::shared_ptr<const Kernel>& a, const std::shared_ptr
   return *a->name == *b->name;
 }
 
-// The share of operators that two programs have in common at their two ends, and a little more for equal kernels.
+// The share of operators that two programs have in common at their two ends, and a little more for equal
+// kernels.
 double likeness(const Outline& a, const Outline& b) {
   const auto &x = a.kernels, &y = b.kernels;
   auto front = std::mismatch(x.begin(), x.end(), y.begin(), y.end(), same_operator).first - x.begin();
-  auto back = std::mismatch(x.rbegin(), x.rend() - front, y.rbegin(), y.rend() - front, same_operator).first - x.rbegin();
+  auto back = std::mismatch(x.rbegin(), x.rend() - front, y.rbegin(), y.rend() - front, same_operator).first -
+              x.rbegin();
   auto shared = static_cast<double>(front + back);
   for (int64_t i = 0; i < front; ++i) shared += x[i]->digest == y[i]->digest ? 1e-3 : 0;
   return shared / static_cast<double>(std::max(x.size(), y.size()));
@@ -61,12 +63,15 @@ std::string difference(const Outline& now, const Outline& before) {
     if (x[i]->digest != y[i]->digest) return format("an argument or offset of {} changed", *x[i]->name);
   }
   if (now.outputs != before.outputs) {
-    return format("the same operators ran, but {} of their results are kept, against {}", now.outputs, before.outputs);
+    return format("the same operators ran, but {} of their results are kept, against {}", now.outputs,
+                  before.outputs);
   }
   if (now.donations != before.donations) {
-    return format("the same operators ran, but {} inputs can be overwritten, against {}", now.donations, before.donations);
+    return format("the same operators ran, but {} inputs can be overwritten, against {}", now.donations,
+                  before.donations);
   }
-  if (before.is_padded && !now.is_padded) return "these sizes keep coming back, so they now run without padding";
+  if (before.is_padded && !now.is_padded)
+    return "these sizes keep coming back, so they now run without padding";
   return "the same operators ran on other tensors, or their program had left the cache";
 }
 
@@ -80,7 +85,8 @@ void note_new_program(const Segment& segment, const Plan& plan, const runtime::P
     const Outline* nearest = nullptr;
     double best = 0.1;
     for (const Outline& earlier : log.outlines) {
-      if (double score = likeness(outline, earlier); score >= best) std::tie(best, nearest) = std::pair(score, &earlier);
+      if (double score = likeness(outline, earlier); score >= best)
+        std::tie(best, nearest) = std::pair(score, &earlier);
     }
     unplaced.push_back({"", nearest ? difference(outline, *nearest) : "no earlier program is like it",
                         std::ssize(segment.nodes), provenance.seconds});
@@ -94,9 +100,10 @@ void note_cut(const std::function<std::string()>& line, bool may_warn) {
   std::string place = line();
   std::lock_guard lock(log.mutex);
   if (may_warn && ++log.compiling_cuts[place] == kCutsBeforeWarning) {
-    host::warn(format("{} has made the \"tpu\" device compile {} times. The last time, {}. "
-                      "torch.tpu.explain_compiles() lists them all.",
-                      place, kCutsBeforeWarning, unplaced.back().reason));
+    host::warn(
+        format("{} has made the \"tpu\" device compile {} times. The last time, {}. "
+               "torch.tpu.explain_compiles() lists them all.",
+               place, kCutsBeforeWarning, unplaced.back().reason));
   }
   for (Explanation& explanation : std::exchange(unplaced, {})) {
     explanation.line = place;

@@ -15,8 +15,8 @@ struct Explanation {
 // Call when a segment is about to be launched with a program that is new to this process.
 void note_new_program(const Segment& segment, const Plan& plan, const runtime::Provenance& provenance);
 
-// Call after each cut that launched something, without holding a graph's lock. `may_warn` is false in the modes
-// that compile by design.
+// Call after each cut that launched something, without holding a graph's lock. `may_warn` is false in the
+// modes that compile by design.
 void note_cut(const std::function<std::string()>& line, bool may_warn);
 
 // The latest compiles, oldest first.

@@ -10,8 +10,8 @@ namespace systolic::graph {
 
 class Family {
  public:
-  // Takes in one more member's numbers, and returns the marks for hlo::generalize, or nothing if no number has
-  // ever changed. Numbers that have always been equal to each other get the same mark.
+  // Takes in one more member's numbers, and returns the marks for hlo::generalize, or nothing if no number
+  // has ever changed. Numbers that have always been equal to each other get the same mark.
   std::vector<uint64_t> observe(const hlo::Dims& numbers);
 
   // Counts the cuts that have used any member, and returns the count.

@@ -28,7 +28,8 @@ class Graph::Running {
   explicit Running(Graph& graph, std::function<std::string()> line = host::hooks.line)
       : graph_(graph), line_(std::move(line)) {
     require(graph.runner_ != std::this_thread::get_id(),
-            "A signal handler cannot wait for the \"tpu\" device while the code that it interrupted is doing so.");
+            "A signal handler cannot wait for the \"tpu\" device while the code that it interrupted is doing "
+            "so.");
     graph.running_mutex_.lock();
     graph.runner_ = std::this_thread::get_id();
   }
@@ -51,7 +52,8 @@ Graph& Graph::of(int device) {
   if (!slot) {
     runtime::verification_target();  // A bad topology should fail before anything is recorded.
     std::unique_ptr<Graph> made(new Graph(device));
-    if (Graph* none = nullptr; slot.compare_exchange_strong(none, made.get())) static_cast<void>(made.release());
+    if (Graph* none = nullptr; slot.compare_exchange_strong(none, made.get()))
+      static_cast<void>(made.release());
   }
   return *slot;
 }
@@ -163,7 +165,8 @@ decltype(Array::state) Graph::computed(const ArrayRef& array) {
   if (std::holds_alternative<Array::Pending>(array->state)) cut_locked(true);
   executor_.stream().wait(/*for_all=*/false);
   if (const auto* failure = std::get_if<Array::Failed>(&array->state)) {
-    fail((*failure)->fault(), "This tensor was never computed, because of an earlier error. {}", (*failure)->what());
+    fail((*failure)->fault(), "This tensor was never computed, because of an earlier error. {}",
+         (*failure)->what());
   }
   return array->state;
 }

@@ -36,7 +36,8 @@ class Graph {
 
   // Call after each operator, holding no reference to an array that it replaced. May cut.
   void settle() {
-    if (mode != Mode::Fused || is_overfull_.load(std::memory_order_relaxed)) [[unlikely]] settle_now();
+    if (mode != Mode::Fused || is_overfull_.load(std::memory_order_relaxed)) [[unlikely]]
+      settle_now();
   }
 
   // `data` is row-major, and is copied before this returns.

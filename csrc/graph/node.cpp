@@ -25,7 +25,8 @@ std::string Kernel::signature() const {
     }
     return text;
   };
-  return format("({}) -> ({})", list(function.parameters), list(std::span(function.results).first(output_count())));
+  return format("({}) -> ({})", list(function.parameters),
+                list(std::span(function.results).first(output_count())));
 }
 
 ArrayRef scalar(uint64_t bits, hlo::DType carrier) {

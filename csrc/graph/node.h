@@ -1,7 +1,7 @@
 // What the graph is made of: immutable arrays, and recorded calls of kernels on them.
 //
-// Nodes own their arrays and arrays point at nothing, so no chain is destroyed recursively. An array that only
-// nodes refer to can never be read again, which is all that liveness and donation need to know.
+// Nodes own their arrays and arrays point at nothing, so no chain is destroyed recursively. An array that
+// only nodes refer to can never be read again, which is all that liveness and donation need to know.
 #pragma once
 
 #include <atomic>
@@ -43,7 +43,8 @@ struct Array {
 
   std::shared_ptr<const hlo::Type> type;
   std::variant<Pending, Scalar, OnHost, OnDevice, Failed> state;
-  // Which part of which storage holds it, or zero. A new array may take the buffer of a dead one with its home.
+  // Which part of which storage holds it, or zero. A new array may take the buffer of a dead one with its
+  // home.
   std::atomic<uint64_t> home = 0;
 
   // Working space for whoever is cutting the graph.

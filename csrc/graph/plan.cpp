@@ -24,12 +24,6 @@ struct History {
 Memo<History>& histories = *new Memo<History>(8192);
 Memo<Family>& families = *new Memo<Family>(1024);
 
-Plan::Types types_of(const hlo::Function& function, const std::vector<int>& values) {
-  Plan::Types types;
-  for (int value : values) types.push_back(std::make_shared<const hlo::Type>(function.types[value]));
-  return types;
-}
-
 Planned make_plan(hlo::Module module, const std::vector<uint64_t>& marks) {
   auto plan = std::make_shared<Plan>();
   if (!marks.empty()) {
@@ -39,11 +33,10 @@ Planned make_plan(hlo::Module module, const std::vector<uint64_t>& marks) {
     module.main = std::move(general.function);
     plan->words = std::move(general.words);
   }
-  plan->parameters = types_of(module.main, module.main.parameters);
-  plan->results = types_of(module.main, module.main.results);
-  std::erase_if(module.aliases,
-                [&](hlo::Alias alias) { return *plan->parameters[alias.parameter] != *plan->results[alias.result]; });
-  plan->donations = std::ssize(module.aliases);
+  const hlo::Function& main = module.main;
+  std::erase_if(module.aliases, [&](hlo::Alias alias) {
+    return main.types[main.parameters[alias.parameter]] != main.types[main.results[alias.result]];
+  });
   std::shared_ptr<runtime::Program> program = runtime::Program::obtain(std::move(module));
   plan->program = program->fingerprint();
   return {std::move(plan), std::move(program)};
@@ -55,13 +48,15 @@ Planned make_plan(hlo::Module module, const std::vector<uint64_t>& marks) {
 // size. So the first such form in a cut has one family, the second another, and so on.
 std::shared_ptr<Family> Planner::family_of(const Segment& segment, const Digest& skeleton) {
   auto same = std::ranges::find(seen_, std::pair(skeleton, segment.form));
-  int64_t ordinal = std::count_if(seen_.begin(), same, [&](const auto& other) { return other.first == skeleton; });
+  int64_t ordinal =
+      std::count_if(seen_.begin(), same, [&](const auto& other) { return other.first == skeleton; });
   if (same == seen_.end()) seen_.emplace_back(skeleton, segment.form);
   return families.obtain(Digest(skeleton).add(ordinal), [] { return std::make_shared<Family>(); });
 }
 
 Planned Planner::plan(const Segment& segment) {
-  auto history = histories.obtain(Digest(segment.digest).add(exact_), [] { return std::make_shared<History>(); });
+  auto history =
+      histories.obtain(Digest(segment.digest).add(exact_), [] { return std::make_shared<History>(); });
   std::lock_guard lock(history->mutex);
   std::optional<hlo::Module> module;
   if (!history->plan) {
@@ -82,7 +77,8 @@ Planned Planner::plan(const Segment& segment) {
   }
 
   if (history->plan) {
-    if (auto program = runtime::Program::find(history->plan->program)) return {history->plan, std::move(program)};
+    if (auto program = runtime::Program::find(history->plan->program))
+      return {history->plan, std::move(program)};
   }
   if (!module) module = segment.module();
   std::vector<uint64_t> marks;

@@ -1,8 +1,8 @@
 // From a segment to a program that computes it.
 //
 // The first program of a skeleton has exact sizes. From the second on, whatever has been seen to change is an
-// input, and changing sizes are padded. A set of padded sizes that then comes back again and again gets an exact
-// program after all. All of this goes by counts, so a second process makes the same programs.
+// input, and changing sizes are padded. A set of padded sizes that then comes back again and again gets an
+// exact program after all. All of this goes by counts, so a second process makes the same programs.
 #pragma once
 
 #include "graph/family.h"
@@ -12,12 +12,8 @@
 namespace systolic::graph {
 
 struct Plan {
-  using Types = std::vector<std::shared_ptr<const hlo::Type>>;
-
   Digest program;
-  Types parameters, results;    // With their padding.
   std::vector<uint32_t> words;  // They follow the segment's.
-  int64_t donations = 0;
   bool is_padded = false;
 };
 

@@ -46,7 +46,8 @@ std::vector<size_t> likely_periods(const std::vector<uint64_t>& tokens) {
 // The longest stretch that repeats at least `fewest` times and is worth cutting.
 Repeat longest_repeat(std::span<const Node> nodes, size_t fewest) {
   Repeat best;
-  if (nodes.size() < kShortestStretch || (nodes.size() < kShortestElementwiseStretch && !contracts(nodes))) return best;
+  if (nodes.size() < kShortestStretch || (nodes.size() < kShortestElementwiseStretch && !contracts(nodes)))
+    return best;
   std::vector<uint64_t> tokens;
   for (const Node& node : nodes) tokens.push_back(node.kernel->form.word());
   for (size_t period : likely_periods(tokens)) {
@@ -54,8 +55,10 @@ Repeat longest_repeat(std::span<const Node> nodes, size_t fewest) {
       if (i + period < tokens.size() && tokens[i] == tokens[i + period]) continue;
       Repeat found{begin, i + period, period};
       begin = i + 1;
-      if (found.length() <= best.length() || found.length() < std::max(fewest * period, kShortestStretch)) continue;
-      if (found.length() >= kShortestElementwiseStretch || contracts(nodes.subspan(found.begin, period))) best = found;
+      if (found.length() <= best.length() || found.length() < std::max(fewest * period, kShortestStretch))
+        continue;
+      if (found.length() >= kShortestElementwiseStretch || contracts(nodes.subspan(found.begin, period)))
+        best = found;
     }
   }
   return best;
@@ -83,10 +86,12 @@ size_t narrowest_phase(std::span<const Node> nodes, const Repeat& repeat) {
 
 // The cuts within a repeat, from its first boundary to its last.
 std::vector<size_t> boundaries(std::span<const Node> nodes, const Repeat& repeat) {
-  size_t smallest = contracts(nodes.subspan(repeat.begin, repeat.period)) ? kSmallestProgram : kSmallestElementwiseProgram;
+  size_t smallest =
+      contracts(nodes.subspan(repeat.begin, repeat.period)) ? kSmallestProgram : kSmallestElementwiseProgram;
   size_t step = (smallest + repeat.period - 1) / repeat.period * repeat.period;
   std::vector<size_t> cuts;
-  for (size_t at = repeat.begin + narrowest_phase(nodes, repeat); at <= repeat.end; at += step) cuts.push_back(at);
+  for (size_t at = repeat.begin + narrowest_phase(nodes, repeat); at <= repeat.end; at += step)
+    cuts.push_back(at);
   return cuts;
 }
 
@@ -115,13 +120,15 @@ void drop_dead(std::vector<Node>& nodes) {
   }
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
     if (!node->kernel || !node->kernel->checks.empty()) continue;
-    if (std::ranges::all_of(node->outputs(), [](const ArrayRef& array) { return array.use_count() == 1; })) *node = {};
+    if (std::ranges::all_of(node->outputs(), [](const ArrayRef& array) { return array.use_count() == 1; }))
+      *node = {};
   }
   std::erase_if(nodes, [](const Node& node) { return !node.kernel; });
 }
 
 void group_chains(std::vector<Node>& nodes) {
-  auto last_heavy = std::find_if(nodes.rbegin(), nodes.rend(), [](const Node& node) { return node.kernel->contracts; });
+  auto last_heavy =
+      std::find_if(nodes.rbegin(), nodes.rend(), [](const Node& node) { return node.kernel->contracts; });
   std::span<Node> tail(last_heavy.base(), nodes.end());
   if (tail.size() < kShortestElementwiseStretch) return;
 
@@ -131,7 +138,8 @@ void group_chains(std::vector<Node>& nodes) {
     for (const ArrayRef& input : tail[i].inputs()) {
       if (input->mark.pass == pass) is_used[input->mark.slot] = true;
     }
-    for (const ArrayRef& output : tail[i].outputs()) output->mark = {.pass = pass, .slot = static_cast<int>(i)};
+    for (const ArrayRef& output : tail[i].outputs())
+      output->mark = {.pass = pass, .slot = static_cast<int>(i)};
   }
   // Depth first from each final result, so that a node comes just before its first use.
   std::vector<Node> ordered;
@@ -144,7 +152,8 @@ void group_chains(std::vector<Node>& nodes) {
         is_placed[index] = true;
         ordered.push_back(std::move(tail[index]));
         stack.pop_back();
-      } else if (const auto& mark = tail[index].inputs()[next++]->mark; mark.pass == pass && !is_placed[mark.slot]) {
+      } else if (const auto& mark = tail[index].inputs()[next++]->mark;
+                 mark.pass == pass && !is_placed[mark.slot]) {
         stack.emplace_back(mark.slot, 0);
       }
     }

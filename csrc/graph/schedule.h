@@ -1,20 +1,21 @@
-// Decides which nodes run, in what order, and in which programs. Nothing here depends on time, so the same work
-// is always cut the same way.
+// Decides which nodes run, in what order, and in which programs. Nothing here depends on time, so the same
+// work is always cut the same way.
 #pragma once
 
 #include "graph/node.h"
 
 namespace systolic::graph {
 
-// Drops the nodes that nobody can observe. Those with a failed input are dropped too, and pass the failure on.
+// Drops the nodes that nobody can observe. Those with a failed input are dropped too, and pass the failure
+// on.
 void drop_dead(std::vector<Node>& nodes);
 
-// An optimizer applies each operator to all parameters in turn. This reorders such a tail parameter by parameter,
-// which shows its repeats and keeps each update in one program.
+// An optimizer applies each operator to all parameters in turn. This reorders such a tail parameter by
+// parameter, which shows its repeats and keeps each update in one program.
 void group_chains(std::vector<Node>& nodes);
 
-// Where each program ends. A stretch that repeats many times, such as a model's layers, is cut at each repeat, so
-// that one executable serves them all.
+// Where each program ends. A stretch that repeats many times, such as a model's layers, is cut at each
+// repeat, so that one executable serves them all.
 std::vector<size_t> program_ends(std::span<const Node> nodes);
 
 // For a loop that has gone on too long with no other cut: the ends of some whole iterations. The newest nodes

@@ -9,7 +9,8 @@ namespace systolic::graph {
 namespace {
 
 // Pairs each output with a dead input that it replaces in its storage.
-std::vector<hlo::Alias> donations(const std::vector<const ArrayRef*>& inputs, const std::vector<Array*>& outputs) {
+std::vector<hlo::Alias> donations(const std::vector<const ArrayRef*>& inputs,
+                                  const std::vector<Array*>& outputs) {
   std::vector<std::pair<uint64_t, int>> dead;
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const ArrayRef& input = *inputs[i];
@@ -22,7 +23,8 @@ std::vector<hlo::Alias> donations(const std::vector<const ArrayRef*>& inputs, co
     uint64_t home = outputs[i]->home;
     auto found = std::ranges::lower_bound(dead, home, {}, &std::pair<uint64_t, int>::first);
     if (found == dead.end() || found->first != home || found->second < 0) continue;
-    if (*(*inputs[found->second])->type == *outputs[i]->type) aliases.push_back({std::exchange(found->second, -1), i});
+    if (*(*inputs[found->second])->type == *outputs[i]->type)
+      aliases.push_back({std::exchange(found->second, -1), i});
   }
   return aliases;
 }
@@ -78,7 +80,8 @@ hlo::Module Segment::module() const {
   hlo::Values verdicts;
   for (const Node& node : nodes) {
     const Kernel& kernel = *node.kernel;
-    builder.set_origin(node.site ? std::make_shared<std::string>(*kernel.name + " at " + *node.site) : kernel.name);
+    builder.set_origin(node.site ? std::make_shared<std::string>(*kernel.name + " at " + *node.site)
+                                 : kernel.name);
     hlo::Values arguments;
     for (const ArrayRef& input : node.inputs()) {
       hlo::Value& value = values[input.get()];
@@ -104,7 +107,8 @@ hlo::Module Segment::module() const {
 std::vector<runtime::Check> Segment::checks() const {
   std::vector<runtime::Check> all;
   for (const Node& node : nodes) {
-    for (const runtime::Check& check : node.kernel->checks) all.push_back({check.fault, check.message + node.where()});
+    for (const runtime::Check& check : node.kernel->checks)
+      all.push_back({check.fault, check.message + node.where()});
   }
   return all;
 }

@@ -16,8 +16,8 @@ bool real_number(DType t) { return numeric(t) && ordered(t); }
 
 Value elementwise(std::string name, Values operands, DType result, std::string attributes = {}) {
   operands = broadcast_together(operands);
-  return emit({.kind = Kind::Elementwise, .name = std::move(name), .attributes = std::move(attributes)}, operands,
-              result, operands[0].dims());
+  return emit({.kind = Kind::Elementwise, .name = std::move(name), .attributes = std::move(attributes)},
+              operands, result, operands[0].dims());
 }
 
 void check_domain(const char* name, Value x, Domain domain) {
@@ -104,7 +104,8 @@ Value pow(Operand a, Operand b) { return binary("power", a, b, numeric); }
 Value atan2(Operand a, Operand b) { return binary("atan2", a, b, is_float); }
 
 Value complex(Value real, Value imaginary) {
-  Values both = same_type("complex", real, imaginary, [](DType t) { return t == DType::F32 || t == DType::F64; });
+  Values both =
+      same_type("complex", real, imaginary, [](DType t) { return t == DType::F32 || t == DType::F64; });
   return elementwise("complex", both, real.dtype() == DType::F32 ? DType::C64 : DType::C128);
 }
 

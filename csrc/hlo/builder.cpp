@@ -35,7 +35,8 @@ int Builder::id_of(Value value) const {
 }
 
 Value Builder::parameter(Type type) {
-  static const auto& operation = *new std::shared_ptr<const Operation>(new Operation{.kind = Kind::Parameter});
+  static const auto& operation =
+      *new std::shared_ptr<const Operation>(new Operation{.kind = Kind::Parameter});
   Value value = add(operation, {}, {std::move(type)})[0];
   function_.parameters.push_back(value.id_);
   return value;
@@ -48,10 +49,14 @@ Value Builder::scalar_input(DType dtype) {
   return bitcast(concatenate({reshape(low, {1}), reshape(word(), {1})}, 0), dtype);
 }
 
-Values Builder::add(std::shared_ptr<const Operation> operation, const Values& operands, std::vector<Type> results,
-                    int64_t number) {
-  Instruction instruction{std::move(operation), {}, static_cast<int>(function_.types.size()),
-                          static_cast<int>(results.size()), number, origin_};
+Values Builder::add(std::shared_ptr<const Operation> operation, const Values& operands,
+                    std::vector<Type> results, int64_t number) {
+  Instruction instruction{std::move(operation),
+                          {},
+                          static_cast<int>(function_.types.size()),
+                          static_cast<int>(results.size()),
+                          number,
+                          origin_};
   instruction.operands.reserve(operands.size());
   for (Value operand : operands) instruction.operands.push_back(id_of(operand));
   function_.instructions.push_back(std::move(instruction));

@@ -30,6 +30,7 @@ enum class Kind : uint8_t {
   Update,        // dims: {dim}. number: the start.
   Pad,           // dims: {dim, interior}. number: the padding in front.
   Concatenate,   // dims: {dim}.
+  Reverse,       // dims: {dim}.
   DynamicSlice,  // Takes the sizes of its result.
   Gather,        // dims: those of the operand that give one element to each slice.
   Scan,          // dims: {dim}.
@@ -41,8 +42,16 @@ enum class Role : uint8_t {
   Free,     // Positions do not affect each other.
   Summed,   // Positions are combined in any order, so the padding must hold the operand's fill.
   Ordered,  // Positions matter, but the padding is never reached.
-  Sorted,   // Positions matter, and the padding must hold the fill.
+  Filled,   // Positions matter, and the padding must hold the fill.
   Exact,    // No padding.
+};
+
+// A window that slides along a dimension. The input's and kernel's labels are Filled, and the result's is
+// Free.
+struct Slide {
+  int64_t input, kernel,
+      result;  // Labels. Without a kernel, that one is negative and `size` is the window's.
+  int64_t size, stride, padding, input_dilation, dilation;
 };
 
 // Labels every dimension of every operand and result, as einsum does. Equal labels have equal sizes.
@@ -52,6 +61,7 @@ struct Axes {
   std::vector<Dims> results;
   std::vector<Role> roles;                   // By label.
   std::vector<std::optional<Number>> fills;  // By operand; may be shorter.
+  std::vector<Slide> slides;
 };
 
 struct Operation {

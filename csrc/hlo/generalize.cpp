@@ -78,7 +78,9 @@ class Generalizer {
     return value;
   }
 
-  Symbol symbol(int id, int64_t dim) const { return {marks_[first_mark_[id] + dim], exact_.types[id].dims[dim]}; }
+  Symbol symbol(int id, int64_t dim) const {
+    return {marks_[first_mark_[id] + dim], exact_.types[id].dims[dim]};
+  }
 
   Factor factor(Symbol size) {
     auto [tag, length] = size;
@@ -110,7 +112,8 @@ class Generalizer {
       if (layout.size() == 1 || symbol(id, dim).first == 0) continue;
       std::vector<Symbol> parts;
       for (const Factor& part : layout) {
-        auto source = std::ranges::find_if(inputs_, [&](const auto& entry) { return entry.second.is(part.input); });
+        auto source =
+            std::ranges::find_if(inputs_, [&](const auto& entry) { return entry.second.is(part.input); });
         parts.emplace_back(part.input ? source->first.first.first : 0, part.length);
       }
       factorings_.emplace(symbol(id, dim), parts);
@@ -138,10 +141,12 @@ class Generalizer {
       case Kind::Slice:
       case Kind::Update:
       case Kind::Pad:
+      case Kind::Reverse:
       case Kind::Concatenate: return visit_along_dim(instruction, mark);
       case Kind::Elementwise: {
         Dims all = range(0, type.rank());
-        return visit_labelled(instruction, {std::vector<Dims>(instruction.operands.size(), all), {all},
+        return visit_labelled(instruction, {std::vector<Dims>(instruction.operands.size(), all),
+                                            {all},
                                             std::vector<Role>(all.size(), Role::Free)});
       }
       default: break;
@@ -162,47 +167,78 @@ class Generalizer {
 
   // Of two layouts for one dimension, the one that is dearer to leave.
   static void prefer(Layout& chosen, const Layout& other) {
-    if (chosen.empty() || other.size() > chosen.size() || (is_exact(chosen) && !is_exact(other))) chosen = other;
+    if (chosen.empty() || other.size() > chosen.size() || (is_exact(chosen) && !is_exact(other)))
+      chosen = other;
+  }
+
+  // A layout for each label.
+  std::vector<Layout> choose_layouts(const Instruction& instruction, const Axes& axes) {
+    std::vector<Layout> layouts(axes.roles.size());
+    auto choose = [&](int id, const Dims& labels, bool is_result) {
+      for (int64_t dim = 0; dim < std::ssize(labels); ++dim) {
+        Layout& layout = layouts[labels[dim]];
+        Role role = axes.roles[labels[dim]];
+        if (role == Role::Exact) {
+          layout = exact(exact_.types[id].dims[dim]);
+        } else if (is_result) {
+          if (layout.empty()) layout = axes.slides.empty() ? fresh(id, dim) : plain(id, dim);
+        } else if (role == Role::Ordered || role == Role::Filled) {
+          layout = plain(id, dim);
+        } else {
+          prefer(layout, values_[id].layouts[dim]);
+        }
+      }
+    };
+    for (size_t i = 0; i < instruction.operands.size(); ++i)
+      choose(instruction.operands[i], axes.operands[i], false);
+    for (int i = 0; i < instruction.result_count; ++i) choose(instruction.result + i, axes.results[i], true);
+    return layouts;
+  }
+
+  // Lengthens a sliding window's input until it gives the result's whole bucket, which it may then exceed.
+  static void make_room(const Slide& slide, std::vector<Layout>& layouts) {
+    Factor &input = layouts[slide.input][0], &result = layouts[slide.result][0];
+    int64_t size = slide.kernel < 0 ? slide.size : bound(layouts[slide.kernel]);
+    int64_t reach = (size - 1) * slide.dilation - slide.padding;
+    int64_t last = (result.bound - 1) * slide.stride + reach;
+    if (int64_t needed = (last + slide.input_dilation - 1) / slide.input_dilation + 1; needed > input.bound) {
+      input = {input.length, needed, input.runtime_length()};
+    }
+    if (int64_t given = ((input.bound - 1) * slide.input_dilation - reach) / slide.stride + 1;
+        given > result.bound) {
+      result = {result.length, given, result.runtime_length()};
+    }
   }
 
   void visit_labelled(const Instruction& instruction, const Axes& axes) {
-    std::vector<Layout> layouts(axes.roles.size());
-    for (size_t i = 0; i < instruction.operands.size(); ++i) {
-      int id = instruction.operands[i];
-      for (int64_t dim = 0; dim < std::ssize(axes.operands[i]); ++dim) {
-        int64_t label = axes.operands[i][dim];
-        switch (axes.roles[label]) {
-          case Role::Exact: layouts[label] = exact(exact_.types[id].dims[dim]); break;
-          case Role::Ordered:
-          case Role::Sorted: layouts[label] = plain(id, dim); break;
-          default: prefer(layouts[label], values_[id].layouts[dim]);
-        }
-      }
-    }
+    const std::vector<Layout> wanted = choose_layouts(instruction, axes);
+    std::vector<Layout> layouts = wanted;
+    for (const Slide& slide : axes.slides) make_room(slide, layouts);
+
     Values operands;
     for (size_t i = 0; i < instruction.operands.size(); ++i) {
       Padded operand = values_[instruction.operands[i]];
       for (int64_t dim = 0; dim < std::ssize(axes.operands[i]); ++dim) {
         int64_t label = axes.operands[i][dim];
         if (operand.layouts[dim] != layouts[label]) operand = operand.with(dim, layouts[label]);
-        bool reached = axes.roles[label] == Role::Summed || axes.roles[label] == Role::Sorted;
+        bool reached = axes.roles[label] == Role::Summed || axes.roles[label] == Role::Filled;
         if (reached && i < axes.fills.size() && axes.fills[i]) operand = operand.masked(dim, *axes.fills[i]);
       }
       operands.push_back(operand.value);
     }
     std::vector<Type> types;
     for (int i = 0, id = instruction.result; i < instruction.result_count; ++i, ++id) {
-      for (int64_t dim = 0; dim < std::ssize(axes.results[i]); ++dim) {
-        int64_t label = axes.results[i][dim];
-        if (layouts[label].empty()) {
-          layouts[label] = axes.roles[label] == Role::Exact ? exact(exact_.types[id].dims[dim]) : fresh(id, dim);
-        }
-        values_[id].layouts.push_back(layouts[label]);
-      }
+      for (int64_t label : axes.results[i]) values_[id].layouts.push_back(layouts[label]);
       types.push_back({exact_.types[id].dtype, bounds(values_[id].layouts)});
     }
     Values results = builder_.add(instruction.operation, operands, std::move(types), instruction.number);
-    for (int i = 0; i < instruction.result_count; ++i) values_[instruction.result + i].value = results[i];
+    for (int i = 0; i < instruction.result_count; ++i) {
+      Padded& result = values_[instruction.result + i];
+      result.value = results[i];
+      for (int64_t dim = 0; !axes.slides.empty() && dim < results[i].rank(); ++dim) {
+        result = result.with(dim, wanted[axes.results[i][dim]]);
+      }
+    }
   }
 
   void visit_iota(const Instruction& instruction) {
@@ -220,11 +256,12 @@ class Generalizer {
   static Value place(Value x, Value from, const Factor& part, int64_t dim, Value start) {
     if (!part.input) return dynamic_update(x, from, dim, start);
     // XLA would move a write that overhangs, so make room for the padding and then keep it out.
-    Value written = fit(dynamic_update(fit(x, dim, x.size(dim) + part.bound), from, dim, start), dim, x.size(dim));
+    Value written =
+        fit(dynamic_update(fit(x, dim, x.size(dim) + part.bound), from, dim, start), dim, x.size(dim));
     return select(iota(x.dims(), dim) < start + part.input, written, x);
   }
 
-  // Slices, updates, pads and concatenations: one dimension changes, and the others are free.
+  // Slices, updates, pads, reversals and concatenations: one dimension changes, and the others are free.
   void visit_along_dim(const Instruction& instruction, uint64_t mark) {
     const Operation& operation = *instruction.operation;
     int64_t dim = operation.dims[0];
@@ -257,18 +294,24 @@ class Generalizer {
       return;
     }
     bool moves = mark && instruction.number <= kLargestPadded;
-    Value start = moves ? input({mark, instruction.number}, DType::I32) : constant(instruction.number, DType::I32);
+    Value start =
+        moves ? input({mark, instruction.number}, DType::I32) : constant(instruction.number, DType::I32);
     switch (operation.kind) {
       case Kind::Slice: {
         int64_t stride = operation.dims[1], span = (whole.bound - 1) * stride + 1;
         if (moves) {
           x = dynamic_slice(whole.input ? fit(x, dim, x.size(dim) + span) : x, dim, start, span);
         } else {
-          x = slice(fit(x, dim, std::max(x.size(dim), instruction.number + span)), dim, instruction.number, span);
+          x = slice(fit(x, dim, std::max(x.size(dim), instruction.number + span)), dim, instruction.number,
+                    span);
         }
         result.value = slice(x, dim, 0, whole.bound, stride);
         return;
       }
+      case Kind::Reverse:
+        x = fit(reverse(x, {dim}), dim, 2 * whole.bound);
+        result.value = dynamic_slice(x, dim, whole.bound - whole.runtime_length(), whole.bound);
+        return;
       case Kind::Update: result.value = place(x, operands[1], parts[1], dim, start); return;
       case Kind::Pad: {
         int64_t interior = operation.dims[1];

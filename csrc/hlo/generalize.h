@@ -1,8 +1,8 @@
 // Turns a function of exact sizes into one that serves many sizes, offsets and constants.
 //
-// The numbers marked as changing become inputs, and the dimensions among them are padded to a bucket. The result
-// computes what the exact function does whichever numbers are marked: marks decide only how many other functions
-// turn into the same one. An operation that cannot take padding gets exact shapes.
+// The numbers marked as changing become inputs, and the dimensions among them are padded to a bucket. The
+// result computes what the exact function does whichever numbers are marked: marks decide only how many other
+// functions turn into the same one. An operation that cannot take padding gets exact shapes.
 #pragma once
 
 #include "hlo/function.h"

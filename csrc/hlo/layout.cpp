@@ -55,7 +55,8 @@ Layout merged(std::span<const Layout> layouts) {
   return result.empty() ? exact(1) : result;
 }
 
-// Deals the factors of `whole` out to dimensions with the lengths of `wanted`, if no padded one must be split.
+// Deals the factors of `whole` out to dimensions with the lengths of `wanted`, if no padded one must be
+// split.
 std::optional<std::vector<Layout>> dealt(Layout whole, std::span<const Layout> wanted) {
   std::vector<Layout> result;
   auto next = whole.begin();
@@ -102,7 +103,8 @@ Value element_indices(const Layout& layout) {
 }
 
 Value fit(Value x, int64_t dim, int64_t size) {
-  return size <= x.size(dim) ? slice(x, dim, 0, size) : pad(x, constant(0, x.dtype()), dim, 0, size - x.size(dim));
+  return size <= x.size(dim) ? slice(x, dim, 0, size)
+                             : pad(x, constant(0, x.dtype()), dim, 0, size - x.size(dim));
 }
 
 Padded Padded::with(int64_t dim, const Layout& target) const {

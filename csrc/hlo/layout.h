@@ -1,8 +1,8 @@
 // Arrays whose dimensions hold padding, and the ways to move between paddings.
 //
-// A dimension is a list of factors, outermost first, each with a bound and perhaps a runtime length. Most have
-// one factor, and so hold their elements in front and the padding behind. Merging a batch with a padded length
-// gives two, which leaves the padding where it is and keeps the reshape free.
+// A dimension is a list of factors, outermost first, each with a bound and perhaps a runtime length. Most
+// have one factor, and so hold their elements in front and the padding behind. Merging a batch with a padded
+// length gives two, which leaves the padding where it is and keeps the reshape free.
 #pragma once
 
 #include "hlo/builder.h"

@@ -29,7 +29,9 @@ std::string sized_attributes(const Function& function, const Instruction& instru
   const Operation& operation = *instruction.operation;
   const Dims& result = function.types[instruction.result].dims;
   const Dims& operand = instruction.operands.empty() ? result : function.types[instruction.operands[0]].dims;
-  auto along = [&](Dims others, int64_t value) { return array_attribute(replaced(others, operation.dims[0], value)); };
+  auto along = [&](Dims others, int64_t value) {
+    return array_attribute(replaced(others, operation.dims[0], value));
+  };
   Dims zeros(operand.size(), 0), ones(operand.size(), 1);
   int64_t start = instruction.number;
   switch (operation.kind) {
@@ -41,8 +43,8 @@ std::string sized_attributes(const Function& function, const Instruction& instru
     case Kind::Pad: {
       int64_t size = operand[operation.dims[0]], interior = operation.dims[1];
       int64_t after = result[operation.dims[0]] - start - size - std::max<int64_t>(size - 1, 0) * interior;
-      return format("edge_padding_low = {}, edge_padding_high = {}, interior_padding = {}", along(zeros, start),
-                    along(zeros, after), along(zeros, interior));
+      return format("edge_padding_low = {}, edge_padding_high = {}, interior_padding = {}",
+                    along(zeros, start), along(zeros, after), along(zeros, interior));
     }
     case Kind::DynamicSlice: return "slice_sizes = " + array_attribute(result);
     case Kind::Gather: {
@@ -56,8 +58,8 @@ std::string sized_attributes(const Function& function, const Instruction& instru
       for (int64_t i = 0; i < std::ssize(operand); ++i) {
         pairs += format("{}[{}, 0]", i ? ", " : "", i == operation.dims[0] ? size - 1 : 0);
       }
-      return format("window_dimensions = {}, padding = dense<[{}]> : tensor<{}x2xi64>", along(ones, size), pairs,
-                    operand.size());
+      return format("window_dimensions = {}, padding = dense<[{}]> : tensor<{}x2xi64>", along(ones, size),
+                    pairs, operand.size());
     }
     default: return operation.attributes;
   }
@@ -120,7 +122,8 @@ class Printer {
       }
     }
     bool qualified = operation.name.find('.') != std::string::npos;
-    line(format("{} = \"{}{}\"({})", names(results), qualified ? "" : "stablehlo.", operation.name, operands));
+    line(
+        format("{} = \"{}{}\"({})", names(results), qualified ? "" : "stablehlo.", operation.name, operands));
     for (size_t i = 0; i < operation.regions.size(); ++i) {
       out_ += i ? ", {\n" : " ({\n";
       print_region(*operation.regions[i]);

@@ -14,7 +14,8 @@ void check_dim(Value x, int64_t dim) {
 
 void check_alike_apart_from(Value a, Value b, int64_t dim) {
   check_dim(a, dim);
-  if (a.dtype() != b.dtype() || a.rank() != b.rank() || without(a.dims(), {dim}) != without(b.dims(), {dim})) {
+  if (a.dtype() != b.dtype() || a.rank() != b.rank() ||
+      without(a.dims(), {dim}) != without(b.dims(), {dim})) {
     fail(Fault::Runtime, "{} and {} may differ only in dimension {}", a.type().text(), b.type().text(), dim);
   }
 }
@@ -30,7 +31,9 @@ Values with_starts(Values operands, int64_t dim, Value start) {
 Value full(const Dims& dims, Number number, DType dtype) { return broadcast(constant(number, dtype), dims); }
 
 Value iota(const Dims& dims, int64_t dim, DType dtype) {
-  return emit({.kind = Kind::Iota, .name = "iota", .attributes = format("iota_dimension = {} : i64", dim),
+  return emit({.kind = Kind::Iota,
+               .name = "iota",
+               .attributes = format("iota_dimension = {} : i64", dim),
                .dims = {dim}},
               {}, dtype, dims);
 }
@@ -39,7 +42,8 @@ Value broadcast(Value x, const Dims& dims, const Dims& positions) {
   int64_t rank = std::ssize(dims);
   if (x.dims() == dims && positions == range(0, rank)) return x;
   Axes axes{{positions}, {range(0, rank)}, std::vector<Role>(rank, Role::Free)};
-  bool fits = std::ssize(positions) == x.rank() && std::ranges::all_of(dims, [](int64_t n) { return n >= 0; });
+  bool fits =
+      std::ssize(positions) == x.rank() && std::ranges::all_of(dims, [](int64_t n) { return n >= 0; });
   for (int64_t i = 0; fits && i < x.rank(); ++i) {
     fits = positions[i] >= 0 && positions[i] < rank && (x.size(i) == 1 || x.size(i) == dims[positions[i]]);
     if (fits && x.size(i) != dims[positions[i]]) {
@@ -48,7 +52,8 @@ Value broadcast(Value x, const Dims& dims, const Dims& positions) {
     }
   }
   if (!fits) fail(Fault::Runtime, "shape [{}] does not broadcast to [{}]", listed(x.dims()), listed(dims));
-  return emit({.name = "broadcast_in_dim", .attributes = "broadcast_dimensions = " + array_attribute(positions),
+  return emit({.name = "broadcast_in_dim",
+               .attributes = "broadcast_dimensions = " + array_attribute(positions),
                .axes = std::move(axes)},
               {x}, x.dtype(), dims);
 }
@@ -89,7 +94,8 @@ Value transpose(Value x, const Dims& order) {
   if (order == all) return x;
   require(std::ranges::is_permutation(order, all), "[{}] is not an order of {} dimensions", listed(order),
           x.rank());
-  return emit({.name = "transpose", .attributes = "permutation = " + array_attribute(order),
+  return emit({.name = "transpose",
+               .attributes = "permutation = " + array_attribute(order),
                .axes = {{all}, {order}, std::vector<Role>(x.rank(), Role::Free)}},
               {x}, x.dtype(), pick(x.dims(), order));
 }
@@ -109,14 +115,15 @@ Dims inverse(const Dims& order) {
 }
 
 Value reverse(Value x, const Dims& dims) {
-  if (dims.empty()) return x;
-  Axes axes{{range(0, x.rank())}, {range(0, x.rank())}, std::vector<Role>(x.rank(), Role::Free)};
   for (int64_t dim : dims) {
     check_dim(x, dim);
-    axes.roles[dim] = Role::Exact;
+    x = emit({.kind = Kind::Reverse,
+              .name = "reverse",
+              .attributes = "dimensions = " + array_attribute({dim}),
+              .dims = {dim}},
+             {x}, x.dtype(), x.dims());
   }
-  return emit({.name = "reverse", .attributes = "dimensions = " + array_attribute(dims), .axes = std::move(axes)},
-              {x}, x.dtype(), x.dims());
+  return x;
 }
 
 Value slice(Value x, int64_t dim, int64_t start, int64_t length, int64_t stride) {
@@ -141,7 +148,8 @@ Value update(Value x, Value part, int64_t dim, int64_t start, int64_t stride) {
                 x.dims(), start);
   }
   Value hit = pad(full({length}, 1, DType::Bool), constant(0, DType::Bool), 0, start, after, stride - 1);
-  return select(broadcast(hit, x.dims(), {dim}), pad(part, constant(0, x.dtype()), dim, start, after, stride - 1), x);
+  return select(broadcast(hit, x.dims(), {dim}),
+                pad(part, constant(0, x.dtype()), dim, start, after, stride - 1), x);
 }
 
 Value pad(Value x, Value fill, int64_t dim, int64_t before, int64_t after, int64_t interior) {
@@ -167,7 +175,9 @@ Value concatenate(Values parts, int64_t dim) {
   }
   std::erase_if(parts, [&](Value part) { return part.size(dim) == 0; });
   if (parts.size() < 2) return parts.empty() ? first : parts[0];
-  return emit({.kind = Kind::Concatenate, .name = "concatenate", .attributes = format("dimension = {} : i64", dim),
+  return emit({.kind = Kind::Concatenate,
+               .name = "concatenate",
+               .attributes = format("dimension = {} : i64", dim),
                .dims = {dim}},
               parts, first.dtype(), replaced(first.dims(), dim, size));
 }

@@ -31,9 +31,10 @@ Body folding(Fold fold) {
   };
 }
 
-// The operations that take arrays, their identities, and a combiner. `operation` labels one operand and one result.
-Values emit_reduction(Operation operation, Values operands, const std::vector<Number>& identities, const Dims& dims,
-                      const Body& combine) {
+// The operations that take arrays, their identities, and a combiner. `operation` labels one operand and one
+// result.
+Values emit_reduction(Operation operation, Values operands, const std::vector<Number>& identities,
+                      const Dims& dims, const Body& combine) {
   size_t count = operands.size();
   Axes& axes = operation.axes;
   axes.operands.resize(count, Dims(axes.operands[0]));
@@ -54,7 +55,8 @@ Values emit_reduction(Operation operation, Values operands, const std::vector<Nu
 std::vector<Role> roles(int64_t rank, const Dims& dims, Role role) {
   std::vector<Role> all(rank, Role::Free);
   for (int64_t dim : dims) {
-    if (dim < 0 || dim >= rank) fail(Fault::Index, "an array of {} dimensions has no dimension {}", rank, dim);
+    if (dim < 0 || dim >= rank)
+      fail(Fault::Index, "an array of {} dimensions has no dimension {}", rank, dim);
     require(all[dim] == Role::Free, "dimension {} is named twice", dim);
     all[dim] = role;
   }
@@ -70,7 +72,8 @@ std::string precision_attribute(Precision precision, DType dtype) {
 
 std::string padding_attribute(const Dims& before, const Dims& after) {
   std::string pairs;
-  for (size_t i = 0; i < before.size(); ++i) pairs += format("{}[{}, {}]", i ? ", " : "", before[i], after.at(i));
+  for (size_t i = 0; i < before.size(); ++i)
+    pairs += format("{}[{}, {}]", i ? ", " : "", before[i], after.at(i));
   return format("padding = dense<[{}]> : tensor<{}x2xi64>", pairs, before.size());
 }
 
@@ -101,8 +104,8 @@ IndexingAxes label(Value x, Value indices, const Indexing& indexing, Role index_
   }
   axes.slices = without(axes.operand, joined(indexing.indexed, indexing.batch));
   axes.slices.insert(axes.slices.begin() + indexing.position, axes.indices.begin(), axes.indices.end() - 1);
-  axes.window =
-      without(range(0, std::ssize(axes.slices)), range(indexing.position, indexing.position + indices.rank() - 1));
+  axes.window = without(range(0, std::ssize(axes.slices)),
+                        range(indexing.position, indexing.position + indices.rank() - 1));
   return axes;
 }
 
@@ -113,10 +116,12 @@ Dims sorted(Dims dims) {
 
 }  // namespace
 
-Values reduce(const Values& arrays, const std::vector<Number>& identities, const Dims& dims, const Body& combine) {
+Values reduce(const Values& arrays, const std::vector<Number>& identities, const Dims& dims,
+              const Body& combine) {
   if (dims.empty()) return arrays;
   Dims all = range(0, arrays[0].rank());
-  return emit_reduction({.name = "reduce", .attributes = "dimensions = " + array_attribute(sorted(dims)),
+  return emit_reduction({.name = "reduce",
+                         .attributes = "dimensions = " + array_attribute(sorted(dims)),
                          .axes = {{all}, {without(all, dims)}, roles(arrays[0].rank(), dims, Role::Summed)}},
                         arrays, identities, without(arrays[0].dims(), dims), combine);
 }
@@ -129,8 +134,8 @@ Value scan(Value x, int64_t dim, Fold fold) {
   Dims all = range(0, x.rank());
   Axes axes{{all}, {all}, roles(x.rank(), {dim}, Role::Ordered)};
   if (x.numel() == 0 || x.size(dim) == 1) return x;
-  return emit_reduction({.kind = Kind::Scan, .name = "reduce_window", .dims = {dim}, .axes = std::move(axes)}, {x},
-                        {identity(fold, x.dtype())}, x.dims(), folding(fold))[0];
+  return emit_reduction({.kind = Kind::Scan, .name = "reduce_window", .dims = {dim}, .axes = std::move(axes)},
+                        {x}, {identity(fold, x.dtype())}, x.dims(), folding(fold))[0];
 }
 
 Values sort(const Values& arrays, int64_t dim) {
@@ -141,10 +146,12 @@ Values sort(const Values& arrays, int64_t dim) {
     elements.insert(elements.end(), 2, {array.dtype(), {}});
     results.push_back(array.type());
   }
-  return emit({.name = "sort", .attributes = format("dimension = {} : i64, is_stable = true", dim),
-               .axes = {labels, labels, roles(arrays[0].rank(), {dim}, Role::Sorted), {highest(arrays[0].dtype())}},
-               .regions = {region(elements, [](const Values& pairs) { return Values{pairs[0] < pairs[1]}; })}},
-              arrays, results);
+  return emit(
+      {.name = "sort",
+       .attributes = format("dimension = {} : i64, is_stable = true", dim),
+       .axes = {labels, labels, roles(arrays[0].rank(), {dim}, Role::Filled), {highest(arrays[0].dtype())}},
+       .regions = {region(elements, [](const Values& pairs) { return Values{pairs[0] < pairs[1]}; })}},
+      arrays, results);
 }
 
 Value dot(Value a, Value b, const Contraction& c, Precision precision) {
@@ -163,13 +170,15 @@ Value dot(Value a, Value b, const Contraction& c, Precision precision) {
     Dims all = joined(result, c.left), place(sizes.size());
     for (int64_t i = 0; i < std::ssize(all); ++i) place[all[i]] = i;
     Dims dims = pick(sizes, all);
-    return reduce(broadcast(a, dims, pick(place, axes.operands[0])) * broadcast(b, dims, pick(place, right_labels)),
-                  range(std::ssize(result), std::ssize(all)), Fold::Sum);
+    return reduce(
+        broadcast(a, dims, pick(place, axes.operands[0])) * broadcast(b, dims, pick(place, right_labels)),
+        range(std::ssize(result), std::ssize(all)), Fold::Sum);
   }
   axes.operands[1] = right_labels;
   axes.results = {result};
   std::string attributes = format(
-      "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [{}], rhs_batching_dimensions = [{}], "
+      "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [{}], rhs_batching_dimensions = "
+      "[{}], "
       "lhs_contracting_dimensions = [{}], rhs_contracting_dimensions = [{}]>, {}",
       listed(c.left_batch), listed(c.right_batch), listed(c.left), listed(c.right),
       precision_attribute(precision, a.dtype()));
@@ -195,9 +204,11 @@ Value gather(Value x, Value indices, const Indexing& indexing) {
       "dimension_numbers = #stablehlo.gather<offset_dims = [{}], collapsed_slice_dims = [{}], "
       "operand_batching_dims = [{}], start_indices_batching_dims = [{}], start_index_map = [{}], "
       "index_vector_dim = {}>",
-      listed(axes.window), listed(sorted(indexing.indexed)), listed(indexing.batch), listed(indexing.index_batch),
-      listed(indexing.indexed), indices.rank() - 1);
-  return emit({.kind = Kind::Gather, .name = "gather", .attributes = attributes,
+      listed(axes.window), listed(sorted(indexing.indexed)), listed(indexing.batch),
+      listed(indexing.index_batch), listed(indexing.indexed), indices.rank() - 1);
+  return emit({.kind = Kind::Gather,
+               .name = "gather",
+               .attributes = attributes,
                .dims = joined(indexing.indexed, indexing.batch),
                .axes = {{axes.operand, axes.indices}, {axes.slices}, axes.roles}},
               {x, indices}, x.dtype(), dims);
@@ -210,36 +221,46 @@ Value scatter(Value x, Value indices, Value updates, const Indexing& indexing, s
   IndexingAxes axes = label(x, indices, indexing, Role::Summed);
   if (updates.numel() == 0 || x.numel() == 0) return x;
   std::string attributes = format(
-      "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [{}], inserted_window_dims = [{}], "
-      "input_batching_dims = [{}], scatter_indices_batching_dims = [{}], scatter_dims_to_operand_dims = [{}], "
+      "scatter_dimension_numbers = #stablehlo.scatter<update_window_dims = [{}], inserted_window_dims = "
+      "[{}], "
+      "input_batching_dims = [{}], scatter_indices_batching_dims = [{}], scatter_dims_to_operand_dims = "
+      "[{}], "
       "index_vector_dim = {}>",
-      listed(axes.window), listed(sorted(indexing.indexed)), listed(indexing.batch), listed(indexing.index_batch),
-      listed(indexing.indexed), indices.rank() - 1);
+      listed(axes.window), listed(sorted(indexing.indexed)), listed(indexing.batch),
+      listed(indexing.index_batch), listed(indexing.indexed), indices.rank() - 1);
   Body combine = fold ? folding(*fold) : Body([](const Values& pair) { return Values{pair[1]}; });
-  return emit({.name = "scatter", .attributes = attributes,
-               .axes = {{axes.operand, axes.indices, axes.slices}, {axes.operand}, axes.roles, {std::nullopt, -1}},
-               .regions = {region({{x.dtype(), {}}, {x.dtype(), {}}}, combine)}},
-              {x, indices, updates}, x.dtype(), x.dims());
+  return emit(
+      {.name = "scatter",
+       .attributes = attributes,
+       .axes = {{axes.operand, axes.indices, axes.slices}, {axes.operand}, axes.roles, {std::nullopt, -1}},
+       .regions = {region({{x.dtype(), {}}, {x.dtype(), {}}}, combine)}},
+      {x, indices, updates}, x.dtype(), x.dims());
 }
 
-Value take(Value x, Value index, int64_t dim) { return gather(x, unsqueeze(index, index.rank()), {{dim}, dim}); }
+Value take(Value x, Value index, int64_t dim) {
+  return gather(x, unsqueeze(index, index.rank()), {{dim}, dim});
+}
 
 Values reduce_window(const Values& arrays, const std::vector<Number>& identities, const Window& w,
                      const Body& combine) {
   int64_t rank = arrays[0].rank(), spatial = std::ssize(w.size), leading = rank - spatial;
   Dims dims = arrays[0].dims(), ones(leading, 1), zeros(leading, 0);
+  Axes axes{{range(0, rank)},
+            {joined(range(0, leading), range(rank, rank + spatial))},
+            roles(rank + spatial, range(leading, rank), Role::Filled)};
   for (int64_t i = 0; i < spatial; ++i) {
-    dims[leading + i] =
-        window_count(dims[leading + i], w.size[i], w.stride.at(i), w.before.at(i) + w.after.at(i), w.dilation.at(i));
+    axes.slides.push_back({leading + i, -1, rank + i, w.size[i], w.stride.at(i),
+                           w.before.at(i) + w.after.at(i), 1, w.dilation.at(i)});
+    dims[leading + i] = window_count(dims[leading + i], w.size[i], w.stride.at(i),
+                                     w.before.at(i) + w.after.at(i), w.dilation.at(i));
   }
   std::string attributes =
       format("window_dimensions = {}, window_strides = {}, window_dilations = {}, {}",
              array_attribute(joined(ones, w.size)), array_attribute(joined(ones, w.stride)),
-             array_attribute(joined(ones, w.dilation)), padding_attribute(joined(zeros, w.before), joined(zeros, w.after)));
-  return emit_reduction({.name = "reduce_window", .attributes = attributes,
-                         .axes = {{range(0, rank)}, {joined(range(0, leading), range(rank, rank + spatial))},
-                                  roles(rank + spatial, range(leading, rank + spatial), Role::Exact)}},
-                        arrays, identities, dims, combine);
+             array_attribute(joined(ones, w.dilation)),
+             padding_attribute(joined(zeros, w.before), joined(zeros, w.after)));
+  return emit_reduction({.name = "reduce_window", .attributes = attributes, .axes = std::move(axes)}, arrays,
+                        identities, dims, combine);
 }
 
 Value reduce_window(Value x, const Window& window, Fold fold) {
@@ -258,14 +279,16 @@ Value convolve(Value input, Value kernel, const Convolution& c, Precision precis
   if (c.output_swapped) std::swap(dims[0], dims[1]);
   for (int64_t i = 0; i < rank - 2; ++i) {
     int64_t size = (input.size(2 + i) - 1) * c.input_dilation.at(i) + 1;
-    dims.push_back(
-        window_count(size, kernel.size(2 + i), c.stride[i], c.before.at(i) + c.after.at(i), c.kernel_dilation.at(i)));
+    dims.push_back(window_count(size, kernel.size(2 + i), c.stride[i], c.before.at(i) + c.after.at(i),
+                                c.kernel_dilation.at(i)));
   }
   if (input.numel() == 0 || kernel.numel() == 0) return full(dims, 0, widened(input.dtype()));
 
   // The batch may be padded. In a kernel's gradient, it stands where the features do.
-  Axes axes{{range(0, rank), range(rank, 2 * rank)}, {range(2 * rank, 3 * rank)},
-            std::vector<Role>(3 * rank, Role::Exact), {0, 0}};
+  Axes axes{{range(0, rank), range(rank, 2 * rank)},
+            {range(2 * rank, 3 * rank)},
+            std::vector<Role>(3 * rank, Role::Exact),
+            {0, 0}};
   if (c.batch_groups == 1) {
     axes.results[0][c.output_swapped] = batch;
     axes.roles[batch] = Role::Free;
@@ -274,10 +297,17 @@ Value convolve(Value input, Value kernel, const Convolution& c, Precision precis
     axes.operands[1][1 - outputs] = 1 - batch;
     axes.roles[1 - batch] = Role::Summed;
   }
+  for (int64_t i = 0, dim = 2; dim < rank; ++i, ++dim) {
+    axes.roles[dim] = axes.roles[rank + dim] = Role::Filled;
+    axes.roles[2 * rank + dim] = Role::Free;
+    axes.slides.push_back({dim, rank + dim, 2 * rank + dim, 0, c.stride[i], c.before[i] + c.after[i],
+                           c.input_dilation[i], c.kernel_dilation[i]});
+  }
   std::string spatial = listed(range(0, rank - 2));
   std::string attributes = format(
       "dimension_numbers = #stablehlo.conv<[{1}, {0}]x[{2}, {0}]->[{3}, {0}]>, window_strides = {4}, {5}, "
-      "lhs_dilation = {6}, rhs_dilation = {7}, feature_group_count = {8} : i64, batch_group_count = {9} : i64, {10}",
+      "lhs_dilation = {6}, rhs_dilation = {7}, feature_group_count = {8} : i64, batch_group_count = {9} : "
+      "i64, {10}",
       spatial, c.input_swapped ? "f, b" : "b, f", c.kernel_swapped ? "i, o" : "o, i",
       c.output_swapped ? "f, b" : "b, f", array_attribute(c.stride), padding_attribute(c.before, c.after),
       array_attribute(c.input_dilation), array_attribute(c.kernel_dilation), c.feature_groups, c.batch_groups,

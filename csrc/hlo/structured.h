@@ -11,7 +11,8 @@ enum class Fold { Sum, Product, Max, Min };  // On booleans, Sum and Max are "or
 Value reduce(Value x, const Dims& dims, Fold fold);
 // `combine` receives one element of each array and then another of each. It must be commutative, and
 // `identities` neutral in it.
-Values reduce(const Values& arrays, const std::vector<Number>& identities, const Dims& dims, const Body& combine);
+Values reduce(const Values& arrays, const std::vector<Number>& identities, const Dims& dims,
+              const Body& combine);
 // Inclusive, from the front.
 Value scan(Value x, int64_t dim, Fold fold);
 

@@ -53,14 +53,17 @@ struct Type {
 class Number {
  public:
   Number() = default;
-  Number(std::integral auto value) : integer_(static_cast<int64_t>(value)), real_(static_cast<double>(value)) {}
+  Number(std::integral auto value)
+      : integer_(static_cast<int64_t>(value)), real_(static_cast<double>(value)) {}
   Number(double value) : integer_(truncated(value)), real_(value) {}
 
   int64_t integer() const { return integer_; }
   double real() const { return real_; }
 
  private:
-  static int64_t truncated(double value) { return value > -9e18 && value < 9e18 ? static_cast<int64_t>(value) : 0; }
+  static int64_t truncated(double value) {
+    return value > -9e18 && value < 9e18 ? static_cast<int64_t>(value) : 0;
+  }
 
   int64_t integer_ = 0;
   double real_ = 0;

@@ -15,11 +15,14 @@ Value gelu_tanh(Value x) { return tanh(kSqrt2OverPi * (x + kCubic * x * x * x));
 
 POINTWISE("relu", [](Value x) { return maximum(x, 0); });
 POINTWISE("threshold", [](Value x, Value limit, Value fill) { return select(x <= limit, fill, x); });
-POINTWISE("threshold_backward", [](Value grad, Value x, Number limit) { return select(x <= limit, 0, grad); });
-POINTWISE("hardtanh_backward",
-          [](Value grad, Value x, Value low, Value high) { return select((x <= low) | (x >= high), 0, grad); });
+POINTWISE("threshold_backward",
+          [](Value grad, Value x, Number limit) { return select(x <= limit, 0, grad); });
+POINTWISE("hardtanh_backward", [](Value grad, Value x, Value low, Value high) {
+  return select((x <= low) | (x >= high), 0, grad);
+});
 POINTWISE("leaky_relu", [](Value x, Value slope) { return select(x > 0, x, x * slope); });
-POINTWISE("leaky_relu_backward", [](Value grad, Value x, Value slope) { return select(x > 0, grad, grad * slope); });
+POINTWISE("leaky_relu_backward",
+          [](Value grad, Value x, Value slope) { return select(x > 0, grad, grad * slope); });
 POINTWISE("sigmoid", [](Value x) { return logistic(x); });
 POINTWISE("sigmoid_backward", [](Value grad, Value y) { return grad * conj((1 - y) * y); });
 POINTWISE("tanh_backward", [](Value grad, Value y) { return grad * conj(1 - y * y); });

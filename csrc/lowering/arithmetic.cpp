@@ -32,10 +32,11 @@ POINTWISE("add.Tensor add.Scalar", [](Value a, Value b, Value alpha) { return a 
 POINTWISE("sub.Tensor sub.Scalar", [](Value a, Value b, Value alpha) { return a - alpha * b; });
 POINTWISE("rsub.Tensor rsub.Scalar", [](Value a, Value b, Value alpha) { return b - alpha * a; });
 POINTWISE("mul.Tensor mul.Scalar", [](Value a, Value b) { return a * b; });
-POINTWISE("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode", [](Value a, Value b, const std::string& mode) {
-  if (mode.empty()) return a / b;
-  return mode == "floor" ? floor_divide(a, b) : trunc(a / divisor(b));
-});
+POINTWISE("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode",
+          [](Value a, Value b, const std::string& mode) {
+            if (mode.empty()) return a / b;
+            return mode == "floor" ? floor_divide(a, b) : trunc(a / divisor(b));
+          });
 POINTWISE("floor_divide floor_divide.Scalar", floor_divide);
 POINTWISE("fmod.Tensor fmod.Scalar", [](Value a, Value b) { return a % divisor(b); });
 POINTWISE("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", [](Value a, Value b) {
@@ -96,8 +97,10 @@ POINTWISE("bitwise_and.Tensor bitwise_and.Scalar", [](Value a, Value b) { return
 POINTWISE("bitwise_or.Tensor bitwise_or.Scalar", [](Value a, Value b) { return a | b; });
 POINTWISE("bitwise_xor.Tensor bitwise_xor.Scalar", [](Value a, Value b) { return a ^ b; });
 POINTWISE("bitwise_not", [](Value x) { return ~x; });
-POINTWISE("bitwise_left_shift.Tensor __lshift__.Tensor __lshift__.Scalar", [](Value a, Value b) { return a << b; });
-POINTWISE("bitwise_right_shift.Tensor __rshift__.Tensor __rshift__.Scalar", [](Value a, Value b) { return a >> b; });
+POINTWISE("bitwise_left_shift.Tensor __lshift__.Tensor __lshift__.Scalar",
+          [](Value a, Value b) { return a << b; });
+POINTWISE("bitwise_right_shift.Tensor __rshift__.Tensor __rshift__.Scalar",
+          [](Value a, Value b) { return a >> b; });
 
 }  // namespace
 }  // namespace systolic::lowering

@@ -16,13 +16,16 @@ LOWER_SPATIAL("cat", [](Values parts, int64_t dim) {
 });
 
 LOWER_SPATIAL("constant_pad_nd", [](Value x, const Dims& amounts, const Scalar& fill) {
-  require(amounts.size() % 2 == 0 && std::ssize(amounts) <= 2 * x.rank(), "the padding does not fit the input's dimensions");
+  require(amounts.size() % 2 == 0 && std::ssize(amounts) <= 2 * x.rank(),
+          "the padding does not fit the input's dimensions");
   Value value = fill.as(x.dtype());
-  for (int64_t i = 0; i < std::ssize(amounts); i += 2) x = pad(x, value, x.rank() - 1 - i / 2, amounts[i], amounts[i + 1]);
+  for (int64_t i = 0; i < std::ssize(amounts); i += 2)
+    x = pad(x, value, x.rank() - 1 - i / 2, amounts[i], amounts[i + 1]);
   return x;
 });
 
-LOWER_ALIKE("flip", [](Value x, const Dims& dims) { return dims.empty() ? x : reverse(x, reduced_dims(x, dims)); });
+LOWER_ALIKE("flip",
+            [](Value x, const Dims& dims) { return dims.empty() ? x : reverse(x, reduced_dims(x, dims)); });
 
 LOWER("repeat", [](Value x, const Dims& repeats) {
   require(std::ssize(repeats) >= x.rank(), "there are fewer repeats than dimensions");
@@ -38,7 +41,8 @@ LOWER("repeat", [](Value x, const Dims& repeats) {
 // How far each element is above the main diagonal, less `diagonal`.
 Value above(Value x, int64_t diagonal) {
   require(x.rank() >= 2, "the input must have at least 2 dimensions");
-  return iota(x.dims(), x.rank() - 1) - iota(x.dims(), x.rank() - 2) - std::clamp(diagonal, -x.size(-2), x.size(-1));
+  return iota(x.dims(), x.rank() - 1) - iota(x.dims(), x.rank() - 2) -
+         std::clamp(diagonal, -x.size(-2), x.size(-1));
 }
 
 LOWER("tril", [](Value x, int64_t diagonal) { return select(above(x, diagonal) <= 0, x, 0); });

@@ -7,8 +7,8 @@
 namespace systolic::lowering {
 namespace {
 
-// Arrays on the queries' side are [batch, key heads, queries' heads in a group, queries, ...], so that keys and
-// values are never repeated.
+// Arrays on the queries' side are [batch, key heads, queries' heads in a group, queries, ...], so that keys
+// and values are never repeated.
 class Attention {
  public:
   Attention(Value query, Value key, Value value, Value bias, bool is_causal, std::optional<double> scale)
@@ -27,7 +27,9 @@ class Attention {
     logsumexp = reshape(log(total) + peak, without(query.dims(), {3}));
   }
 
-  Value grouped(Value x) const { return reshape(x, {x.size(0), key_.size(1), x.size(1) / key_.size(1), x.size(2), x.size(3)}); }
+  Value grouped(Value x) const {
+    return reshape(x, {x.size(0), key_.size(1), x.size(1) / key_.size(1), x.size(2), x.size(3)});
+  }
   Value ungrouped(Value x) const { return reshape(x, {x.size(0), query_.size(1), x.size(3), x.size(4)}); }
 
   // Contracts the last dimension of `x` with dimension `dim` of keys or values.
@@ -53,25 +55,36 @@ class Attention {
   double scale_;
 };
 
-LOWER_ALIKE("_scaled_dot_product_fused_attention_overrideable",
-            [](Value query, Value key, Value value, Value bias, double dropout, bool is_causal, Unused,
-               std::optional<double> scale) {
-              Attention attention(query, key, value, bias, is_causal, scale);
-              Values seed = dropout == 0 ? Values(2) : Context::current().random_key();
-              Value output = Attention::with_keys(attention.dropped(attention.weights, dropout, seed), value, 2);
-              return Values{attention.ungrouped(output).to(query.dtype()), attention.logsumexp, {}, {}, {}, {}, seed[0], seed[1], {}};
-            });
+LOWER_ALIKE("_scaled_dot_product_fused_attention_overrideable", [](Value query, Value key, Value value,
+                                                                   Value bias, double dropout, bool is_causal,
+                                                                   Unused, std::optional<double> scale) {
+  Attention attention(query, key, value, bias, is_causal, scale);
+  Values seed = dropout == 0 ? Values(2) : Context::current().random_key();
+  Value output = Attention::with_keys(attention.dropped(attention.weights, dropout, seed), value, 2);
+  return Values{attention.ungrouped(output).to(query.dtype()),
+                attention.logsumexp,
+                {},
+                {},
+                {},
+                {},
+                seed[0],
+                seed[1],
+                {}};
+});
 
-// The weights are computed again as the forward pass did. Within one program XLA merges the two; across two, only
-// the inputs are kept in between.
+// The weights are computed again as the forward pass did. Within one program XLA merges the two; across two,
+// only the inputs are kept in between.
 LOWER("_scaled_dot_product_fused_attention_overrideable_backward",
-      [](Value grad, Value query, Value key, Value value, Value bias, const Dims& mask, Value output, Unused, Unused, Unused,
-         Unused, Unused, double dropout, bool is_causal, Value seed_low, Value seed_high, std::optional<double> scale) {
+      [](Value grad, Value query, Value key, Value value, Value bias, const Dims& mask, Value output, Unused,
+         Unused, Unused, Unused, Unused, double dropout, bool is_causal, Value seed_low, Value seed_high,
+         std::optional<double> scale) {
         Attention attention(query, key, value, bias, is_causal, scale);
         Values seed{seed_low, seed_high};
         DType dtype = query.dtype();
-        Value g = attention.grouped(grad), mean_grad = sum(widen(g) * widen(attention.grouped(output)), {4}, true);
-        Value to_scores = attention.weights * (attention.dropped(Attention::with_keys(g, value, 3), dropout, seed) - mean_grad);
+        Value g = attention.grouped(grad),
+              mean_grad = sum(widen(g) * widen(attention.grouped(output)), {4}, true);
+        Value to_scores = attention.weights *
+                          (attention.dropped(Attention::with_keys(g, value, 3), dropout, seed) - mean_grad);
         return Values{
             (attention.ungrouped(Attention::with_keys(to_scores, key, 2)) * attention.scale()).to(dtype),
             (Attention::over_queries(to_scores, attention.grouped(query)) * attention.scale()).to(dtype),

@@ -8,7 +8,8 @@ namespace systolic::lowering {
 int64_t wrap(int64_t dim, int64_t rank) {
   rank = std::max<int64_t>(rank, 1);
   if (dim < -rank || dim >= rank) {
-    fail(Fault::Index, "Dimension out of range (expected to be in range of [{}, {}], but got {})", -rank, rank - 1, dim);
+    fail(Fault::Index, "Dimension out of range (expected to be in range of [{}, {}], but got {})", -rank,
+         rank - 1, dim);
   }
   return dim < 0 ? dim + rank : dim;
 }
@@ -16,7 +17,8 @@ int64_t wrap(int64_t dim, int64_t rank) {
 Dims reduced_dims(Value x, const Dims& dims) {
   Dims wrapped;
   for (int64_t dim : dims) {
-    require(!contains(wrapped, wrap(dim, x.rank())), "dim {} appears multiple times in the list of dims", dim);
+    require(!contains(wrapped, wrap(dim, x.rank())), "dim {} appears multiple times in the list of dims",
+            dim);
     wrapped.push_back(wrap(dim, x.rank()));
   }
   std::ranges::sort(wrapped);
@@ -35,12 +37,15 @@ Value restored(Value reduced, const Dims& dims, bool keep) {
   if (!keep) return reduced;
   int64_t rank = reduced.rank() + std::ssize(dims);
   Dims sizes;
-  for (int64_t dim = 0, next = 0; dim < rank; ++dim) sizes.push_back(contains(dims, dim) ? 1 : reduced.size(next++));
+  for (int64_t dim = 0, next = 0; dim < rank; ++dim)
+    sizes.push_back(contains(dims, dim) ? 1 : reduced.size(next++));
   return reshape(reduced, sizes);
 }
 
 Value sum(Value x, const Dims& dims, bool keep) { return restored(reduce(x, dims, Fold::Sum), dims, keep); }
-Value mean(Value x, const Dims& dims, bool keep) { return sum(x, dims, keep) / product(pick(x.dims(), dims)); }
+Value mean(Value x, const Dims& dims, bool keep) {
+  return sum(x, dims, keep) / product(pick(x.dims(), dims));
+}
 Value amax(Value x, const Dims& dims, bool keep) { return restored(reduce(x, dims, Fold::Max), dims, keep); }
 
 Value sum_to(Value x, const Dims& dims) {
@@ -75,12 +80,15 @@ void require_one_dtype(const Values& tensors) {
 
 void require_floats(const Values& tensors) {
   require_one_dtype(tensors);
-  require(is_float(tensors[0].dtype()), "expected floating-point tensors, but got {}", spelling(tensors[0].dtype()));
+  require(is_float(tensors[0].dtype()), "expected floating-point tensors, but got {}",
+          spelling(tensors[0].dtype()));
 }
 
-Value checked_index(Value index, int64_t size, bool counts_from_end, Fault fault, const std::string& message) {
+Value checked_index(Value index, int64_t size, bool counts_from_end, Fault fault,
+                    const std::string& message) {
   require(index.dtype() == DType::I64 || index.dtype() == DType::I32, "indices must be int64 or int32");
-  if (size > std::numeric_limits<int32_t>::max()) decline("the indexed dimension is too long for 32-bit indices");
+  if (size > std::numeric_limits<int32_t>::max())
+    decline("the indexed dimension is too long for 32-bit indices");
   if (index.numel() == 0) return index.to(DType::I32);
   if (size == 0) fail(fault, "an empty dimension cannot be indexed");
   Value valid = (index >= (counts_from_end ? -size : 0)) & (index < size);

@@ -21,7 +21,8 @@ class Convolver {
   }
 
   Value forward(Value x) const {
-    return convolve(x, weight_, {stride_, padding_, padding_, Dims(rank_, 1), dilation_, groups_}, precision());
+    return convolve(x, weight_, {stride_, padding_, padding_, Dims(rank_, 1), dilation_, groups_},
+                    precision());
   }
 
   // The sizes of the inputs from which `forward` gives `y`, with `extra` more at the end.
@@ -50,7 +51,8 @@ class Convolver {
     }
     // An explicit reversal: the CPU plugin is 16 times slower with `window_reversal`.
     return convolve(y, reverse(kernel, range(2, rank_ + 2)),
-                    {Dims(rank_, 1), before, after, stride_, dilation_, groups_, 1, false, true}, precision());
+                    {Dims(rank_, 1), before, after, stride_, dilation_, groups_, 1, false, true},
+                    precision());
   }
 
   Value to_weight(Value x, Value y) const {
@@ -70,32 +72,33 @@ class Convolver {
   Dims stride_, padding_, dilation_;
 };
 
-LOWER_SPATIAL("convolution convolution_overrideable",
-              [](Value x, Value weight, Value bias, const Dims& stride, const Dims& padding, const Dims& dilation,
-                 bool transposed, const Dims& extra, int64_t groups) {
-                require_one_dtype({x, weight, bias});
-                Convolver convolver(weight, stride, padding, dilation, groups);
-                Value y = transposed ? convolver.to_input(x, convolver.input_sizes(x, extra)) : convolver.forward(x);
-                if (!bias) return y.to(x.dtype());
-                require(bias.dims() == Dims{y.size(1)}, "the bias must have one element for each output channel");
-                return (y + broadcast(widen(bias), y.dims(), {1})).to(x.dtype());
-              });
+LOWER_SPATIAL("convolution convolution_overrideable", [](Value x, Value weight, Value bias,
+                                                         const Dims& stride, const Dims& padding,
+                                                         const Dims& dilation, bool transposed,
+                                                         const Dims& extra, int64_t groups) {
+  require_one_dtype({x, weight, bias});
+  Convolver convolver(weight, stride, padding, dilation, groups);
+  Value y = transposed ? convolver.to_input(x, convolver.input_sizes(x, extra)) : convolver.forward(x);
+  if (!bias) return y.to(x.dtype());
+  require(bias.dims() == Dims{y.size(1)}, "the bias must have one element for each output channel");
+  return (y + broadcast(widen(bias), y.dims(), {1})).to(x.dtype());
+});
 
-LOWER_SPATIAL("convolution_backward",
-              [](Value grad, Value x, Value weight, Unused, const Dims& stride, const Dims& padding, const Dims& dilation,
-                 bool transposed, Unused, int64_t groups, const Dims& mask) {
-                require_one_dtype({grad, x, weight});
-                Convolver convolver(weight, stride, padding, dilation, groups);
-                Values grads(3);
-                if (mask[0]) {
-                  grads[0] = transposed ? convolver.forward(grad) : convolver.to_input(grad, without(x.dims(), {0, 1}));
-                  for (int64_t dim = 2; dim < x.rank(); ++dim) grads[0] = slice(grads[0], dim, 0, x.size(dim));
-                }
-                if (mask[1]) grads[1] = transposed ? convolver.to_weight(grad, x) : convolver.to_weight(x, grad);
-                if (mask[2]) grads[2] = sum(widen(grad), without(range(0, grad.rank()), {1}));
-                for (Value& each : grads) each = each ? each.to(x.dtype()) : each;
-                return grads;
-              });
+LOWER_SPATIAL("convolution_backward", [](Value grad, Value x, Value weight, Unused, const Dims& stride,
+                                         const Dims& padding, const Dims& dilation, bool transposed, Unused,
+                                         int64_t groups, const Dims& mask) {
+  require_one_dtype({grad, x, weight});
+  Convolver convolver(weight, stride, padding, dilation, groups);
+  Values grads(3);
+  if (mask[0]) {
+    grads[0] = transposed ? convolver.forward(grad) : convolver.to_input(grad, without(x.dims(), {0, 1}));
+    for (int64_t dim = 2; dim < x.rank(); ++dim) grads[0] = slice(grads[0], dim, 0, x.size(dim));
+  }
+  if (mask[1]) grads[1] = transposed ? convolver.to_weight(grad, x) : convolver.to_weight(x, grad);
+  if (mask[2]) grads[2] = sum(widen(grad), without(range(0, grad.rank()), {1}));
+  for (Value& each : grads) each = each ? each.to(x.dtype()) : each;
+  return grads;
+});
 
 }  // namespace
 }  // namespace systolic::lowering

@@ -8,7 +8,8 @@ namespace systolic::lowering {
 namespace {
 
 LOWER("zero_", [](Value x) { return full_like(x, 0); });
-LOWER("fill_.Scalar fill_.Tensor", [](Value x, const Scalar& fill) { return broadcast(fill.as(x.dtype()), x.dims()); });
+LOWER("fill_.Scalar fill_.Tensor",
+      [](Value x, const Scalar& fill) { return broadcast(fill.as(x.dtype()), x.dims()); });
 
 LOWER("arange.start_out", [](Number start, Number end, Number step, Value out) {
   DType dtype = out.dtype();
@@ -17,9 +18,10 @@ LOWER("arange.start_out", [](Number start, Number end, Number step, Value out) {
               (end.real() - start.real()) * step.real() >= 0,
           "the range has no end");
   auto count = static_cast<int64_t>(steps);
-  if (dtype == DType::I64 && start.real() == std::trunc(start.real()) && end.real() == std::trunc(end.real()) &&
-      step.real() == std::trunc(step.real())) {
-    count = (end.integer() - start.integer() + step.integer() - (step.integer() > 0 ? 1 : -1)) / step.integer();
+  if (dtype == DType::I64 && start.real() == std::trunc(start.real()) &&
+      end.real() == std::trunc(end.real()) && step.real() == std::trunc(step.real())) {
+    count =
+        (end.integer() - start.integer() + step.integer() - (step.integer() > 0 ? 1 : -1)) / step.integer();
   }
   bool is_small = std::max({std::abs(start.real()), std::abs(end.real()), std::abs(step.real())}) < (1 << 30);
   DType wide = is_float(dtype) ? widened(dtype) : is_small ? DType::I32 : DType::I64;
@@ -37,7 +39,9 @@ LOWER("eye.out", [](int64_t size, Value out) {
 
 LOWER("_assert_async _assert_async.msg", [](Value x, const std::string& message) {
   require(x.numel() == 1, "Boolean value of a Tensor that is not one element is ambiguous");
-  Context::current().check(x == 0, Fault::Runtime, message.empty() ? "Expected Tensor with single nonzero value, but got zero" : message);
+  Context::current().check(
+      x == 0, Fault::Runtime,
+      message.empty() ? "Expected Tensor with single nonzero value, but got zero" : message);
   return Values();
 });
 

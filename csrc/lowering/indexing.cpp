@@ -28,14 +28,17 @@ LOWER("embedding", [](Value table, Value index) {
   return take(table, checked_index(index, table.size(0), false, Fault::Index, message), 0);
 });
 
-LOWER("embedding_dense_backward", [](Value grad, Value index, int64_t rows, int64_t padding, bool by_frequency) {
-  Value valid = (index >= 0) & (index < rows) & (index != padding);
-  Value at = as_coordinates(select(valid, index.to(DType::I32), -1));
-  Value table = scatter(full({rows, grad.size(-1)}, 0, widened(grad.dtype())), at, widen(grad), {{0}}, Fold::Sum);
-  if (!by_frequency) return table.to(grad.dtype());
-  Value counts = scatter(full({rows}, 0, table.dtype()), at, full(index.dims(), 1, table.dtype()), {{0}}, Fold::Sum);
-  return (table / unsqueeze(maximum(counts, 1), 1)).to(grad.dtype());
-});
+LOWER("embedding_dense_backward",
+      [](Value grad, Value index, int64_t rows, int64_t padding, bool by_frequency) {
+        Value valid = (index >= 0) & (index < rows) & (index != padding);
+        Value at = as_coordinates(select(valid, index.to(DType::I32), -1));
+        Value table =
+            scatter(full({rows, grad.size(-1)}, 0, widened(grad.dtype())), at, widen(grad), {{0}}, Fold::Sum);
+        if (!by_frequency) return table.to(grad.dtype());
+        Value counts = scatter(full({rows}, 0, table.dtype()), at, full(index.dims(), 1, table.dtype()),
+                               {{0}}, Fold::Sum);
+        return (table / unsqueeze(maximum(counts, 1), 1)).to(grad.dtype());
+      });
 
 // One index for whole slices along a dimension.
 Value slice_index(Value index, Value x, int64_t dim, bool counts_from_end = false) {
@@ -43,7 +46,8 @@ Value slice_index(Value index, Value x, int64_t dim, bool counts_from_end = fals
   return index_into(at_least_1d(index), at_least_1d(x), dim, counts_from_end, Fault::Index);
 }
 
-Value write_slices(Value x, int64_t dim, Value index, Value source, Combine fold, bool counts_from_end = false) {
+Value write_slices(Value x, int64_t dim, Value index, Value source, Combine fold,
+                   bool counts_from_end = false) {
   dim = wrap(dim, x.rank());
   Value at = as_coordinates(slice_index(index, x, dim, counts_from_end));
   return reshape(scatter_wide(at_least_1d(x), at, at_least_1d(source), {{dim}, dim}, fold), x.dims());
@@ -59,17 +63,20 @@ LOWER("index_copy", [](Value x, int64_t dim, Value index, Value source) {
   return write_slices(x, dim, index, source, {});
 });
 LOWER("index_add", [](Value x, int64_t dim, Value index, Value source, const Scalar& alpha) {
-  return write_slices(x, dim, index, (widen(source) * alpha.as(widened(source.dtype()))).to(source.dtype()), Fold::Sum);
+  return write_slices(x, dim, index, (widen(source) * alpha.as(widened(source.dtype()))).to(source.dtype()),
+                      Fold::Sum);
 });
-LOWER("index_fill_.int_Scalar index_fill_.int_Tensor", [](Value x, int64_t dim, Value index, const Scalar& fill) {
-  require(index.dtype() == DType::I64, "the index must be int64");
-  Dims dims = replaced(at_least_1d(x).dims(), wrap(dim, x.rank()), index.numel());
-  return write_slices(x, dim, index, broadcast(fill.as(x.dtype()), dims), {}, true);
-});
+LOWER("index_fill_.int_Scalar index_fill_.int_Tensor",
+      [](Value x, int64_t dim, Value index, const Scalar& fill) {
+        require(index.dtype() == DType::I64, "the index must be int64");
+        Dims dims = replaced(at_least_1d(x).dims(), wrap(dim, x.rank()), index.numel());
+        return write_slices(x, dim, index, broadcast(fill.as(x.dtype()), dims), {}, true);
+      });
 
 // An index with one entry for each element, as gather and scatter take.
 struct ElementIndex {
-  ElementIndex(Value x, int64_t dim, Value index) : dim(wrap(dim, x.rank())), dims(at_least_1d(index).dims()) {
+  ElementIndex(Value x, int64_t dim, Value index)
+      : dim(wrap(dim, x.rank())), dims(at_least_1d(index).dims()) {
     x = at_least_1d(x);
     require(x.rank() == std::ssize(dims), "the index must have as many dimensions as the input");
     Dims others = without(range(0, x.rank()), {this->dim});
@@ -111,23 +118,29 @@ Value write_elements(Value x, int64_t dim, Value index, Value source, Combine fo
 }
 
 Combine named_fold(const std::string& name) {
-  require(name.empty() || name == "add" || name == "multiply", "reduce argument must be either add or multiply.");
+  require(name.empty() || name == "add" || name == "multiply",
+          "reduce argument must be either add or multiply.");
   return name.empty() ? Combine() : name == "add" ? Fold::Sum : Fold::Product;
 }
 
-LOWER("scatter.src scatter.reduce", [](Value x, int64_t dim, Value index, Value source, const std::string& fold) {
-  return write_elements(x, dim, index, source, named_fold(fold));
+LOWER("scatter.src scatter.reduce",
+      [](Value x, int64_t dim, Value index, Value source, const std::string& fold) {
+        return write_elements(x, dim, index, source, named_fold(fold));
+      });
+LOWER("scatter.value scatter.value_reduce",
+      [](Value x, int64_t dim, Value index, const Scalar& fill, const std::string& fold) {
+        return write_elements(x, dim, index, broadcast(fill.as(x.dtype()), index.dims()), named_fold(fold));
+      });
+LOWER("scatter_add", [](Value x, int64_t dim, Value index, Value source) {
+  return write_elements(x, dim, index, source, Fold::Sum);
 });
-LOWER("scatter.value scatter.value_reduce", [](Value x, int64_t dim, Value index, const Scalar& fill, const std::string& fold) {
-  return write_elements(x, dim, index, broadcast(fill.as(x.dtype()), index.dims()), named_fold(fold));
-});
-LOWER("scatter_add", [](Value x, int64_t dim, Value index, Value source) { return write_elements(x, dim, index, source, Fold::Sum); });
 
 bool is_mask(Value index) { return index && (index.dtype() == DType::Bool || index.dtype() == DType::U8); }
 
 // NumPy's advanced indexing. An absent index stands for a whole dimension.
 std::pair<Value, Indexing> advanced(Value x, const Values& indices) {
-  if (std::ranges::any_of(indices, is_mask)) decline("a mask selects a number of elements that depends on data");
+  if (std::ranges::any_of(indices, is_mask))
+    decline("a mask selects a number of elements that depends on data");
   require(std::ssize(indices) <= x.rank(), "too many indices");
   Indexing indexing;
   Values present;
@@ -153,14 +166,18 @@ LOWER("_index_put_impl_", [](Value x, const Values& indices, Value source, bool 
   require_one_dtype({x, source});
   if (indices.size() == 1 && is_mask(indices[0]) && source.numel() == 1) {
     Dims leading = range(0, indices[0].rank());
-    require(indices[0].rank() <= x.rank() && indices[0].dims() == pick(x.dims(), leading), "the mask does not fit");
+    require(indices[0].rank() <= x.rank() && indices[0].dims() == pick(x.dims(), leading),
+            "the mask does not fit");
     source = reshape(source, {});
-    return select(broadcast(indices[0].to(DType::Bool), x.dims(), leading), accumulate ? x + source : source, x);
+    return select(broadcast(indices[0].to(DType::Bool), x.dims(), leading), accumulate ? x + source : source,
+                  x);
   }
   auto [coordinates, indexing] = advanced(x, indices);
   Dims dims = indexed_dims(x, coordinates, indexing);
-  while (source.rank() > std::ssize(dims) && source.size(0) == 1) source = reshape(source, without(source.dims(), {0}));
-  return scatter_wide(x, coordinates, broadcast(source, dims), indexing, accumulate ? Combine(Fold::Sum) : Combine());
+  while (source.rank() > std::ssize(dims) && source.size(0) == 1)
+    source = reshape(source, without(source.dims(), {0}));
+  return scatter_wide(x, coordinates, broadcast(source, dims), indexing,
+                      accumulate ? Combine(Fold::Sum) : Combine());
 });
 
 LOWER("masked_fill_.Scalar masked_fill_.Tensor", [](Value x, Value mask, const Scalar& fill) {
@@ -170,7 +187,8 @@ LOWER("masked_fill_.Scalar masked_fill_.Tensor", [](Value x, Value mask, const S
 LOWER("nonzero_static", [](Value x, int64_t count, int64_t fill) {
   Value hit = reshape(x.to(DType::Bool), {x.numel()});
   Value slot = select(hit, scan(hit.to(DType::I32), 0, Fold::Sum) - 1, -1);
-  Value found = scatter(full({count, 1}, -1, DType::I32), as_coordinates(slot), iota({x.numel(), 1}, 0), {{0}}, {});
+  Value found =
+      scatter(full({count, 1}, -1, DType::I32), as_coordinates(slot), iota({x.numel(), 1}, 0), {{0}}, {});
   Values columns{full({count, 0}, 0, DType::I64)};
   for (int64_t dim = 0; dim < x.rank(); ++dim) {
     Value along = found / product(pick(x.dims(), range(dim + 1, x.rank()))) % x.size(dim);

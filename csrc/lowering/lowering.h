@@ -2,9 +2,9 @@
 //
 //   POINTWISE("silu", [](Value x) { return x * logistic(x); });
 //
-// The in-place and out= forms are derived. A lowering runs once per signature and never sees data. It need only
-// notice a mistake, with `require` or by tripping the builder: the exception that the user gets is the CPU's.
-// docs/operators.md has the whole guide.
+// The in-place and out= forms are derived. A lowering runs once per signature and never sees data. It need
+// only notice a mistake, with `require` or by tripping the builder: the exception that the user gets is the
+// CPU's. docs/operators.md has the whole guide.
 #pragma once
 
 #include <utility>
@@ -27,8 +27,8 @@ struct Scalar {
 // For an argument that does not matter.
 struct Unused {};
 
-using Argument =
-    std::variant<std::monostate, Value, Values, Scalar, Number, Dims, std::vector<double>, std::string, DType>;
+using Argument = std::variant<std::monostate, Value, Values, Scalar, Number, Dims, std::vector<double>,
+                              std::string, DType>;
 
 // The call being lowered.
 class Context {
@@ -58,8 +58,8 @@ class Context {
 
 enum class Style {
   Plain,  // Arguments arrive as they are, and results are contiguous.
-  // Tensors and Scalars arrive promoted and widened, but for a condition or mask. The result's dtype and strides
-  // are the CPU's.
+  // Tensors and Scalars arrive promoted and widened, but for a condition or mask. The result's dtype and
+  // strides are the CPU's.
   Pointwise,
   Spatial,  // As Plain, but results are channels-last if an input is.
   Alike,    // As Plain, but a result shaped like the first argument has its strides.

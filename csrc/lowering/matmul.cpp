@@ -6,7 +6,8 @@ namespace {
 
 // Widened. Dimensions beyond the last two are the batch.
 Value multiply(Value a, int64_t a_rank, Value b, int64_t b_rank) {
-  require(a.rank() == a_rank && b.rank() == b_rank, "expected tensors of {} and {} dimensions", a_rank, b_rank);
+  require(a.rank() == a_rank && b.rank() == b_rank, "expected tensors of {} and {} dimensions", a_rank,
+          b_rank);
   require(a.dtype() != DType::Bool, "booleans cannot be multiplied as matrices");
   Dims batch = range(0, a_rank - 2);
   return dot(a, b, {{a_rank - 1}, {std::ssize(batch)}, batch, batch}, Context::current().precision());

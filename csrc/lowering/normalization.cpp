@@ -54,35 +54,42 @@ LOWER("native_layer_norm", [](Value x, const Dims& shape, Value weight, Value bi
   DType saved = parameter_dtype(x, {weight, bias}, shape);
   auto [center, variance] = moments(widen(x), trailing_dims(x, shape));
   Value rstd = rsqrt(variance + eps);
-  return Values{affine((widen(x) - center) * rstd, weight, bias).to(x.dtype()), center.to(saved), rstd.to(saved)};
+  return Values{affine((widen(x) - center) * rstd, weight, bias).to(x.dtype()), center.to(saved),
+                rstd.to(saved)};
 });
 
-LOWER("native_layer_norm_backward", [](Value grad, Value x, const Dims& shape, Value center, Value rstd, Value weight,
-                                       Value bias, const Dims& mask) {
+LOWER("native_layer_norm_backward", [](Value grad, Value x, const Dims& shape, Value center, Value rstd,
+                                       Value weight, Value bias, const Dims& mask) {
   DType saved = parameter_dtype(x, {weight, bias}, shape);
   Dims dims = trailing_dims(x, shape), rows = range(0, dims[0]);
   Value g = widen(grad), normalized = (widen(x) - widen(center)) * widen(rstd);
-  return Values{wanted(mask[0], through_normalization(affine(g, weight, {}), normalized, widen(rstd), dims), x.dtype()),
-                wanted(mask[1], sum(g * normalized, rows), saved), wanted(mask[2], sum(g, rows), saved)};
+  return Values{
+      wanted(mask[0], through_normalization(affine(g, weight, {}), normalized, widen(rstd), dims), x.dtype()),
+      wanted(mask[1], sum(g * normalized, rows), saved), wanted(mask[2], sum(g, rows), saved)};
 });
 
 LOWER("_fused_rms_norm", [](Value x, const Dims& shape, Value weight, std::optional<double> eps) {
   if (is_complex(x.dtype())) decline("the input is complex");
   parameter_dtype(x, {weight}, shape);
-  double least = x.dtype() == DType::F64 ? std::numeric_limits<double>::epsilon() : std::numeric_limits<float>::epsilon();
+  double least = x.dtype() == DType::F64 ? std::numeric_limits<double>::epsilon()
+                                         : std::numeric_limits<float>::epsilon();
   Value rstd = rsqrt(mean(widen(x) * widen(x), trailing_dims(x, shape), true) + eps.value_or(least));
   return Values{affine(widen(x) * rstd, weight, {}).to(x.dtype()), rstd};
 });
 
-LOWER("_fused_rms_norm_backward", [](Value grad, Value x, const Dims& shape, Value rstd, Value weight, const Dims& mask) {
-  Dims dims = trailing_dims(x, shape);
-  Value normalized = widen(x) * rstd, g = affine(widen(grad), weight, {});
-  return Values{wanted(mask[0], (g - normalized * mean(g * normalized, dims, true)) * rstd, x.dtype()),
-                wanted(mask[1], sum(widen(grad) * normalized, range(0, dims[0])), parameter_dtype(x, {weight}, shape))};
-});
+LOWER("_fused_rms_norm_backward",
+      [](Value grad, Value x, const Dims& shape, Value rstd, Value weight, const Dims& mask) {
+        Dims dims = trailing_dims(x, shape);
+        Value normalized = widen(x) * rstd, g = affine(widen(grad), weight, {});
+        return Values{wanted(mask[0], (g - normalized * mean(g * normalized, dims, true)) * rstd, x.dtype()),
+                      wanted(mask[1], sum(widen(grad) * normalized, range(0, dims[0])),
+                             parameter_dtype(x, {weight}, shape))};
+      });
 
 Dims all_but_channels(Value x) { return without(range(0, x.rank()), {1}); }
-Value per_channel(Value vector, Value x) { return vector ? restored(widen(vector), all_but_channels(x)) : vector; }
+Value per_channel(Value vector, Value x) {
+  return vector ? restored(widen(vector), all_but_channels(x)) : vector;
+}
 
 Values batch_norm(Value x, Value weight, Value bias, Value running_mean, Value running_var, bool training,
                   const Scalar& momentum, double eps) {
@@ -108,28 +115,34 @@ Values batch_norm(Value x, Value weight, Value bias, Value running_mean, Value r
 }
 
 LOWER_SPATIAL("native_batch_norm _native_batch_norm_legit", batch_norm);
-LOWER_SPATIAL("_native_batch_norm_legit.no_stats", [](Value x, Value weight, Value bias, bool training, Unused, double eps) {
-  return batch_norm(x, weight, bias, {}, {}, training, {}, eps);
-});
+LOWER_SPATIAL("_native_batch_norm_legit.no_stats",
+              [](Value x, Value weight, Value bias, bool training, Unused, double eps) {
+                return batch_norm(x, weight, bias, {}, {}, training, {}, eps);
+              });
 
-LOWER_SPATIAL("native_batch_norm_backward", [](Value grad, Value x, Value weight, Value running_mean, Value running_var,
-                                               Value center, Value rstd, bool training, double eps, const Dims& mask) {
+LOWER_SPATIAL("native_batch_norm_backward", [](Value grad, Value x, Value weight, Value running_mean,
+                                               Value running_var, Value center, Value rstd, bool training,
+                                               double eps, const Dims& mask) {
   DType saved = parameter_dtype(x, {weight, running_mean, running_var}, {x.size(1)});
   Dims dims = all_but_channels(x);
   center = per_channel(training ? center : running_mean, x);
   rstd = training ? per_channel(rstd, x) : rsqrt(per_channel(running_var, x) + eps);
-  Value g = widen(grad), normalized = (widen(x) - center) * rstd, scale = affine(rstd, per_channel(weight, x), {});
-  return Values{wanted(mask[0], training ? through_normalization(g, normalized, scale, dims) : g * scale, x.dtype()),
-                wanted(mask[1], sum(g * normalized, dims), saved), wanted(mask[2], sum(g, dims), saved)};
+  Value g = widen(grad), normalized = (widen(x) - center) * rstd,
+        scale = affine(rstd, per_channel(weight, x), {});
+  return Values{
+      wanted(mask[0], training ? through_normalization(g, normalized, scale, dims) : g * scale, x.dtype()),
+      wanted(mask[1], sum(g * normalized, dims), saved), wanted(mask[2], sum(g, dims), saved)};
 });
 
 // [batch, groups, channels of a group, ...]
 Value in_groups(Value x, int64_t groups) {
-  require(groups > 0 && x.size(1) % groups == 0, "{} channels cannot be split into {} groups", x.size(1), groups);
+  require(groups > 0 && x.size(1) % groups == 0, "{} channels cannot be split into {} groups", x.size(1),
+          groups);
   return reshape(x, joined({x.size(0), groups, x.size(1) / groups}, without(x.dims(), {0, 1})));
 }
 
-LOWER_SPATIAL("native_group_norm", [](Value x, Value weight, Value bias, Unused, Unused, Unused, int64_t groups, double eps) {
+LOWER_SPATIAL("native_group_norm", [](Value x, Value weight, Value bias, Unused, Unused, Unused,
+                                      int64_t groups, double eps) {
   DType saved = parameter_dtype(x, {weight, bias}, {x.size(1)});
   Value grouped = in_groups(widen(x), groups);
   auto [center, variance] = moments(grouped, range(2, grouped.rank()));
@@ -138,15 +151,17 @@ LOWER_SPATIAL("native_group_norm", [](Value x, Value weight, Value bias, Unused,
                 reshape(center, {x.size(0), groups}).to(saved), reshape(rstd, {x.size(0), groups}).to(saved)};
 });
 
-LOWER_SPATIAL("native_group_norm_backward", [](Value grad, Value x, Value center, Value rstd, Value weight, Unused, Unused,
-                                               Unused, int64_t groups, const Dims& mask) {
+LOWER_SPATIAL("native_group_norm_backward", [](Value grad, Value x, Value center, Value rstd, Value weight,
+                                               Unused, Unused, Unused, int64_t groups, const Dims& mask) {
   DType saved = parameter_dtype(x, {weight}, {x.size(1)});
   Dims dims = range(2, x.rank() + 1), others = all_but_channels(x);
   rstd = restored(widen(rstd), dims);
   Value g = widen(grad), normalized = (in_groups(widen(x), groups) - restored(widen(center), dims)) * rstd;
-  Value input = through_normalization(in_groups(affine(g, per_channel(weight, x), {}), groups), normalized, rstd, dims);
+  Value input =
+      through_normalization(in_groups(affine(g, per_channel(weight, x), {}), groups), normalized, rstd, dims);
   return Values{wanted(mask[0], reshape(input, x.dims()), x.dtype()),
-                wanted(mask[1], sum(g * reshape(normalized, x.dims()), others), saved), wanted(mask[2], sum(g, others), saved)};
+                wanted(mask[1], sum(g * reshape(normalized, x.dims()), others), saved),
+                wanted(mask[2], sum(g, others), saved)};
 });
 
 }  // namespace

@@ -15,14 +15,18 @@ Dims last_dims(Value x, int64_t count) {
   return range(x.rank() - count, x.rank());
 }
 
-Window window_of(Value x, int64_t count, const Dims& size, const Dims& stride, const Dims& padding, const Dims& dilation,
-                 bool ceil_mode) {
+Window window_of(Value x, int64_t count, const Dims& size, const Dims& stride, const Dims& padding,
+                 const Dims& dilation, bool ceil_mode) {
   Dims sizes = pick(x.dims(), last_dims(x, count));
-  Window w{per_dimension(size, count), per_dimension(stride.empty() ? size : stride, count),
-           per_dimension(padding, count), {}, per_dimension(dilation, count)};
+  Window w{per_dimension(size, count),
+           per_dimension(stride.empty() ? size : stride, count),
+           per_dimension(padding, count),
+           {},
+           per_dimension(dilation, count)};
   for (int64_t i = 0; i < count; ++i) {
     int64_t reach = (w.size[i] - 1) * w.dilation[i] + 1, step = w.stride[i], pad = w.before[i];
-    require(w.size[i] > 0 && step > 0 && pad >= 0 && pad <= w.size[i] / 2, "bad kernel size, stride or padding");
+    require(w.size[i] > 0 && step > 0 && pad >= 0 && pad <= w.size[i] / 2,
+            "bad kernel size, stride or padding");
     int64_t room = sizes[i] + 2 * pad - reach + (ceil_mode ? step - 1 : 0), steps = room / step;
     require(room >= 0, "the output would be empty");
     if (ceil_mode && steps * step >= sizes[i] + pad) --steps;  // The last window must start on the input.
@@ -38,10 +42,11 @@ Value plane_positions(Value x, int64_t count) {
 }
 
 template <int64_t count>
-Values max_pool(Value x, const Dims& size, const Dims& stride, const Dims& padding, const Dims& dilation, bool ceil_mode) {
+Values max_pool(Value x, const Dims& size, const Dims& stride, const Dims& padding, const Dims& dilation,
+                bool ceil_mode) {
   Window window = window_of(x, count, size, stride, padding, dilation, ceil_mode);
-  Values best = reduce_window({x, plane_positions(x, count)}, {lowest(x.dtype()), highest(DType::I32)}, window,
-                              extreme_with_index(true));
+  Values best = reduce_window({x, plane_positions(x, count)}, {lowest(x.dtype()), highest(DType::I32)},
+                              window, extreme_with_index(true));
   return {reduce_window(x, window, Fold::Max), best[1].to(DType::I64)};
 }
 
@@ -61,7 +66,8 @@ Value max_pool_backward(Value grad, Value x, const Dims& size, const Dims& strid
                         const Dims& dilation, bool ceil_mode, Value indices) {
   Window w = window_of(x, count, size, stride, padding, dilation, ceil_mode);
   require_floats({grad, x});
-  require(grad.dims() == indices.dims() && grad.rank() == x.rank(), "the gradient and indices differ in shape");
+  require(grad.dims() == indices.dims() && grad.rank() == x.rank(),
+          "the gradient and indices differ in shape");
   Dims dims = last_dims(x, count), leading = range(0, dims[0]);
   Value positions = plane_positions(x, count), g = widen(grad);
   indices = indices.to(DType::I32);
@@ -110,15 +116,16 @@ Value averaged(Value y, Value x, const Window& w, bool counts_padding, std::opti
 }
 
 template <int64_t count>
-Value avg_pool(Value x, const Dims& size, const Dims& stride, const Dims& padding, bool ceil_mode, bool counts_padding,
-               std::optional<int64_t> divisor) {
+Value avg_pool(Value x, const Dims& size, const Dims& stride, const Dims& padding, bool ceil_mode,
+               bool counts_padding, std::optional<int64_t> divisor) {
   Window window = window_of(x, count, size, stride, padding, {1}, ceil_mode);
-  return averaged(reduce_window(widen(x), window, Fold::Sum), x, window, counts_padding, divisor).to(x.dtype());
+  return averaged(reduce_window(widen(x), window, Fold::Sum), x, window, counts_padding, divisor)
+      .to(x.dtype());
 }
 
 template <int64_t count>
-Value avg_pool_backward(Value grad, Value x, const Dims& size, const Dims& stride, const Dims& padding, bool ceil_mode,
-                        bool counts_padding, std::optional<int64_t> divisor) {
+Value avg_pool_backward(Value grad, Value x, const Dims& size, const Dims& stride, const Dims& padding,
+                        bool ceil_mode, bool counts_padding, std::optional<int64_t> divisor) {
   Window w = window_of(x, count, size, stride, padding, {1}, ceil_mode);
   Value g = averaged(widen(grad), x, w, counts_padding, divisor);
   for (int64_t i = 0, dim = x.rank() - count; i < count; ++i, ++dim) {

@@ -8,12 +8,14 @@
 namespace systolic::lowering {
 namespace {
 
-// Threefry-2x32 with 20 rounds (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3"), which needs only
-// the 32-bit additions and shifts that a TPU has. Gives two words for each element.
+// Threefry-2x32 with 20 rounds (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3"), which needs
+// only the 32-bit additions and shifts that a TPU has. Gives two words for each element.
 Values random_words(const Values& key, const Dims& dims) {
-  if (product(dims) > highest(DType::U32).integer()) decline("there are too many elements for a 32-bit counter");
+  if (product(dims) > highest(DType::U32).integer())
+    decline("there are too many elements for a 32-bit counter");
   Value counter = full(dims, 0, DType::U32);
-  for (int64_t dim = 0; dim < std::ssize(dims); ++dim) counter = counter * dims[dim] + iota(dims, dim, DType::U32);
+  for (int64_t dim = 0; dim < std::ssize(dims); ++dim)
+    counter = counter * dims[dim] + iota(dims, dim, DType::U32);
 
   constexpr int kRotations[2][4] = {{13, 15, 26, 6}, {17, 29, 16, 24}};
   Value schedule[] = {key[0], key[1], key[0] ^ key[1] ^ 0x1BD11BDA};
@@ -58,7 +60,8 @@ Value open_uniform(const Dims& dims, DType dtype) {
 // In [0, range), where a range of zero stands for 2^64.
 Value random_below(uint64_t range, const Dims& dims) {
   Values key = Context::current().random_key();
-  if (range == 0 || range > (1 << 16)) return range == 0 ? random_u64(key, dims) : random_u64(key, dims) % range;
+  if (range == 0 || range > (1 << 16))
+    return range == 0 ? random_u64(key, dims) : random_u64(key, dims) % range;
   // The remainder of a 64-bit number, in 32-bit arithmetic.
   Values words = random_words(key, dims);
   return (words[0] % range * ((uint64_t{1} << 32) % range) + words[1] % range) % range;
@@ -69,7 +72,8 @@ Value random_between(Value x, int64_t from, std::optional<int64_t> to) {
   require(!is_complex(dtype), "random_ needs a real dtype");
   int64_t most = is_float(dtype) ? int64_t{1} << significant_bits(dtype) : highest(dtype).integer();
   int64_t last = to ? *to - 1 : most;
-  require((!to || from < *to) && (is_float(dtype) || (from >= lowest(dtype).integer() && (last <= most || most < 0))),
+  require((!to || from < *to) &&
+              (is_float(dtype) || (from >= lowest(dtype).integer() && (last <= most || most < 0))),
           "the range is empty, or does not fit the dtype");
   Value offset = random_below(static_cast<uint64_t>(last) - static_cast<uint64_t>(from) + 1, x.dims());
   return (offset.to(DType::I64) + from).to(dtype);
@@ -94,7 +98,9 @@ LOWER("uniform_", [](Value x, double from, double to) {
 LOWER("normal_", [](Value x, double center, double deviation) {
   require(is_inexact(x.dtype()) && deviation >= 0, "normal_ needs a floating-point dtype, and std >= 0");
   double scale = deviation * (is_complex(x.dtype()) ? 1 : std::numbers::sqrt2);
-  auto draw = [&] { return special("erf_inv", {2 * open_uniform(x.dims(), real_part(x.dtype())) - 1}) * scale + center; };
+  auto draw = [&] {
+    return special("erf_inv", {2 * open_uniform(x.dims(), real_part(x.dtype())) - 1}) * scale + center;
+  };
   Value first = draw();
   return is_complex(x.dtype()) ? complex(first, draw()) : first.to(x.dtype());
 });
@@ -106,7 +112,8 @@ LOWER("exponential_", [](Value x, double rate) {
 
 LOWER("bernoulli_.float", [](Value x, double probability) {
   require(probability >= 0 && probability <= 1, "a probability must be between 0 and 1");
-  return bernoulli(Context::current().random_key(), x.dims(), constant(probability, DType::F32)).to(x.dtype());
+  return bernoulli(Context::current().random_key(), x.dims(), constant(probability, DType::F32))
+      .to(x.dtype());
 });
 LOWER("bernoulli_.Tensor", [](Value x, Value probability) {
   require_floats({probability});
@@ -136,7 +143,8 @@ LOWER("randperm.generator_out", [](int64_t count, Unused, Value out) {
 LOWER("multinomial", [](Value weights, int64_t count, bool replacement) {
   require_floats({weights});
   int64_t last = weights.rank() - 1;
-  require((last == 0 || last == 1) && count > 0 && weights.size(last) > 0 && (replacement || count <= weights.size(last)),
+  require((last == 0 || last == 1) && count > 0 && weights.size(last) > 0 &&
+              (replacement || count <= weights.size(last)),
           "multinomial cannot draw {} samples from shape [{}]", count, listed(weights.dims()));
   Value w = widen(weights), total = sum(w, {last}, true);
   Context::current().check(~((w >= 0) & (w < INFINITY) & (total > 0)), Fault::Runtime,
@@ -144,12 +152,15 @@ LOWER("multinomial", [](Value weights, int64_t count, bool replacement) {
   if (replacement && count > 1) {
     Value edges = scan(w, last, Fold::Sum);
     Value drawn = open_uniform(replaced(w.dims(), last, count), w.dtype()) * amax(edges, {last}, true);
-    return sum((unsqueeze(edges, last) < unsqueeze(drawn, last + 1)).to(DType::I32), {last + 1}).to(DType::I64);
+    return sum((unsqueeze(edges, last) < unsqueeze(drawn, last + 1)).to(DType::I32), {last + 1})
+        .to(DType::I64);
   }
   // The first of independent exponential clocks to ring are a sample without replacement.
-  Value times = (-log(open_uniform(w.dims(), w.dtype())) / abs(w)).to(DType::F32), positions = iota(w.dims(), last);
+  Value times = (-log(open_uniform(w.dims(), w.dtype())) / abs(w)).to(DType::F32),
+        positions = iota(w.dims(), last);
   if (count == 1) {
-    Value first = reduce({times, positions}, {INFINITY, highest(DType::I32)}, {last}, extreme_with_index(false))[1];
+    Value first =
+        reduce({times, positions}, {INFINITY, highest(DType::I32)}, {last}, extreme_with_index(false))[1];
     return unsqueeze(first, last).to(DType::I64);
   }
   return slice(sort({bitcast(times, DType::I32), positions}, last)[1], last, 0, count).to(DType::I64);

@@ -1,5 +1,5 @@
-// Counter-based random numbers. An element's value depends only on the key and on its position, so it is the same
-// in every eager mode, on every plugin, and with any padding.
+// Counter-based random numbers. An element's value depends only on the key and on its position, so it is the
+// same in every eager mode, on every plugin, and with any padding.
 #pragma once
 
 #include "lowering/lowering.h"

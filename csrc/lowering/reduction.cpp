@@ -14,7 +14,8 @@ template <class Apply>
 Value accumulated(Value x, OptionalDType dtype, Apply fold) {
   DType result = dtype.value_or(is_inexact(x.dtype()) ? x.dtype() : DType::I64);
   // A count fits in 32 bits, which is what a TPU has.
-  bool counts = x.dtype() == DType::Bool && result == DType::I64 && x.numel() <= highest(DType::I32).integer();
+  bool counts =
+      x.dtype() == DType::Bool && result == DType::I64 && x.numel() <= highest(DType::I32).integer();
   return fold(counts ? x.to(DType::I32) : widen(x.to(result))).to(result);
 }
 
@@ -47,7 +48,8 @@ LOWER("cumprod", running<Fold::Product>);
 template <Fold fold>
 Value logical(Value x, const std::optional<Dims>& dim, bool keep) {
   Dims dims = dim && dim->empty() ? Dims() : reduced_dims(x, dim.value_or(Dims()));
-  return restored(reduce(x.to(DType::Bool), dims, fold), dims, keep).to(x.dtype() == DType::U8 ? DType::U8 : DType::Bool);
+  return restored(reduce(x.to(DType::Bool), dims, fold), dims, keep)
+      .to(x.dtype() == DType::U8 ? DType::U8 : DType::Bool);
 }
 
 LOWER("any any.dim any.dims", logical<Fold::Max>);
@@ -96,7 +98,8 @@ Values spread_and_mean(Value x, const Dims& dim, std::optional<double> correctio
   Value distance = abs(widen(x) - mean(widen(x), dims, true));
   double freedom = static_cast<double>(product(pick(x.dims(), dims))) - correction.value_or(1);
   Value variance = sum(distance * distance, dims, keep) / std::max(freedom, 0.0);
-  return {(root ? sqrt(variance) : variance).to(real_part(x.dtype())), mean(widen(x), dims, keep).to(x.dtype())};
+  return {(root ? sqrt(variance) : variance).to(real_part(x.dtype())),
+          mean(widen(x), dims, keep).to(x.dtype())};
 }
 
 template <bool root>

@@ -21,11 +21,13 @@ Values sorted(Value x, int64_t dim, bool descending) {
   return {all[1], all[2].to(DType::I64)};
 }
 
-LOWER_ALIKE("sort.stable", [](Value x, Unused, int64_t dim, bool descending) { return sorted(x, dim, descending); });
+LOWER_ALIKE("sort.stable",
+            [](Value x, Unused, int64_t dim, bool descending) { return sorted(x, dim, descending); });
 
 LOWER("topk", [](Value x, int64_t count, int64_t dim, bool largest) {
   dim = wrap(dim, x.rank());
-  require(count >= 0 && count <= at_least_1d(x).size(dim) && x.dtype() != DType::Bool, "selected index k out of range");
+  require(count >= 0 && count <= at_least_1d(x).size(dim) && x.dtype() != DType::Bool,
+          "selected index k out of range");
   Values all = sorted(x, dim, largest);
   return x.rank() == 0 ? all : Values{slice(all[0], dim, 0, count), slice(all[1], dim, 0, count)};
 });

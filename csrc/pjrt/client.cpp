@@ -10,10 +10,11 @@ namespace {
 
 // In the order of hlo::DType.
 constexpr PJRT_Buffer_Type kElementTypes[] = {
-    PJRT_Buffer_Type_PRED,   PJRT_Buffer_Type_S8,  PJRT_Buffer_Type_S16,  PJRT_Buffer_Type_S32, PJRT_Buffer_Type_S64,
-    PJRT_Buffer_Type_U8,     PJRT_Buffer_Type_U16, PJRT_Buffer_Type_U32,  PJRT_Buffer_Type_U64, PJRT_Buffer_Type_F8E4M3FN,
-    PJRT_Buffer_Type_F8E5M2, PJRT_Buffer_Type_F16, PJRT_Buffer_Type_BF16, PJRT_Buffer_Type_F32, PJRT_Buffer_Type_F64,
-    PJRT_Buffer_Type_C64,    PJRT_Buffer_Type_C128,
+    PJRT_Buffer_Type_PRED, PJRT_Buffer_Type_S8,       PJRT_Buffer_Type_S16,    PJRT_Buffer_Type_S32,
+    PJRT_Buffer_Type_S64,  PJRT_Buffer_Type_U8,       PJRT_Buffer_Type_U16,    PJRT_Buffer_Type_U32,
+    PJRT_Buffer_Type_U64,  PJRT_Buffer_Type_F8E4M3FN, PJRT_Buffer_Type_F8E5M2, PJRT_Buffer_Type_F16,
+    PJRT_Buffer_Type_BF16, PJRT_Buffer_Type_F32,      PJRT_Buffer_Type_F64,    PJRT_Buffer_Type_C64,
+    PJRT_Buffer_Type_C128,
 };
 
 }  // namespace
@@ -26,7 +27,8 @@ Client::Client(const Plugin& plugin, int64_t cpu_devices) : plugin_(plugin) {
                         .type = PJRT_NamedValue_kInt64,
                         .int64_value = cpu_devices,
                         .value_size = 1};
-  client_ = PJRT_CALL(plugin, Client_Create, .create_options = &count, .num_options = cpu_devices ? 1U : 0U).client;
+  client_ =
+      PJRT_CALL(plugin, Client_Create, .create_options = &count, .num_options = cpu_devices ? 1U : 0U).client;
   auto devices = PJRT_CALL(plugin, Client_AddressableDevices, .client = client_);
   devices_.assign(devices.addressable_devices, devices.addressable_devices + devices.num_addressable_devices);
   require(!devices_.empty(), "it offers no device");
@@ -67,7 +69,8 @@ void Client::download(PJRT_Buffer* buffer, const hlo::Type& type, void* data) co
 }
 
 Buffer Client::copy(PJRT_Buffer* buffer, int device) const {
-  return own(PJRT_CALL(plugin_, Buffer_CopyToDevice, .buffer = buffer, .dst_device = devices_.at(device)).dst_buffer);
+  return own(PJRT_CALL(plugin_, Buffer_CopyToDevice, .buffer = buffer, .dst_device = devices_.at(device))
+                 .dst_buffer);
 }
 
 Executable Client::compile(const std::string& text) const {
@@ -78,7 +81,8 @@ Executable Client::compile(const std::string& text) const {
 }
 
 std::string Client::serialize(const Executable& executable) const {
-  auto inner = own(PJRT_CALL(plugin_, LoadedExecutable_GetExecutable, .loaded_executable = executable.get()).executable);
+  auto inner = own(
+      PJRT_CALL(plugin_, LoadedExecutable_GetExecutable, .loaded_executable = executable.get()).executable);
   auto made = PJRT_CALL(plugin_, Executable_Serialize, .executable = inner.get());
   std::unique_ptr<PJRT_SerializedExecutable, void (*)(PJRT_SerializedExecutable*)> owner(
       made.serialized_executable, made.serialized_executable_deleter);
@@ -100,7 +104,8 @@ Execution Client::execute(const Executable& executable, std::span<PJRT_Buffer* c
   PJRT_Event* done = nullptr;
   PJRT_CALL(plugin_, LoadedExecutable_Execute, .executable = executable.get(), .options = &options,
             .argument_lists = &argument_list, .num_devices = 1, .num_args = arguments.size(),
-            .output_lists = &result_list, .device_complete_events = &done, .execute_device = devices_.at(device));
+            .output_lists = &result_list, .device_complete_events = &done,
+            .execute_device = devices_.at(device));
   Execution execution{{}, own(done)};
   execution.results.reserve(result_count);
   for (PJRT_Buffer* result : results) execution.results.push_back(own(result));

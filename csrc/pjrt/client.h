@@ -41,8 +41,8 @@ class Client {
   Executable deserialize(std::string_view bytes) const;
 
   // Returns before the program has run.
-  Execution execute(const Executable& executable, std::span<PJRT_Buffer* const> arguments, size_t result_count,
-                    int device) const;
+  Execution execute(const Executable& executable, std::span<PJRT_Buffer* const> arguments,
+                    size_t result_count, int device) const;
   bool is_done(const Event& event) const;
   // Throws the error that the work ended with.
   void await(const Event& event) const;

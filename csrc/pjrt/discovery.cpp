@@ -44,6 +44,7 @@ const Plugin& load_libtpu() {
 }
 
 const Plugin& load_chosen_plugin() {
+  setenv("TF_CPP_MIN_LOG_LEVEL", "1", /*overwrite=*/0);  // XLA is chatty below the level of warnings.
   switch (chosen_platform()) {
     case Platform::Tpu:
       require(machine.tpu_chips > 0,
@@ -56,7 +57,8 @@ const Plugin& load_chosen_plugin() {
       return load(machine.cpu_plugin, "Reinstall it with `pip install --force-reinstall xla-cpu-pjrt`.");
     default:
       keep_libtpu_offline();  // The path may be libtpu's.
-      return load(settings().plugin, "Set SYSTOLIC_PLUGIN to 'tpu', 'cpu' or the path of a PJRT plugin, or unset it.");
+      return load(settings().plugin,
+                  "Set SYSTOLIC_PLUGIN to 'tpu', 'cpu' or the path of a PJRT plugin, or unset it.");
   }
 }
 

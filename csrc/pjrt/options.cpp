@@ -26,9 +26,10 @@ std::string boolean(bool value) { return number_field(2, value); }
 
 std::string compile_options(std::string_view /*platform*/) {
   constexpr int kBuildOptions = 3, kPortable = 4, kDeviceOrdinal = 1, kReplicas = 4, kPartitions = 5;
-  std::string options = bytes_field(kBuildOptions, number_field(kDeviceOrdinal, -1) + number_field(kReplicas, 1) +
-                                                       number_field(kPartitions, 1)) +
-                        number_field(kPortable, true);
+  std::string options =
+      bytes_field(kBuildOptions, number_field(kDeviceOrdinal, -1) + number_field(kReplicas, 1) +
+                                     number_field(kPartitions, 1)) +
+      number_field(kPortable, true);
   // Otherwise XLA drops the roundings to 16 bits that PyTorch makes.
   options += flag("xla_allow_excess_precision", boolean(false));
   return options;

@@ -48,8 +48,9 @@ Plugin::Plugin(std::string path) : path_(std::move(path)) {
   require(get_api != nullptr, "it is not a PJRT plugin (it has no GetPjrtApi)");
   api_ = get_api();
   require(api_ != nullptr, "its GetPjrtApi returned nothing");
-  require(api_->pjrt_api_version.major_version == PJRT_API_MAJOR, "it has PJRT API {}.{}, and Systolic needs {}.x",
-          api_->pjrt_api_version.major_version, api_->pjrt_api_version.minor_version, PJRT_API_MAJOR);
+  require(api_->pjrt_api_version.major_version == PJRT_API_MAJOR,
+          "it has PJRT API {}.{}, and Systolic needs {}.x", api_->pjrt_api_version.major_version,
+          api_->pjrt_api_version.minor_version, PJRT_API_MAJOR);
   PJRT_CALL(*this, Plugin_Initialize);
 }
 

@@ -38,8 +38,8 @@ class Plugin {
 };
 
 // Calls PJRT_<name> with the given fields, throws its error if any, and returns the filled arguments.
-#define PJRT_CALL(plugin, name, ...)                                                                        \
-  (plugin).call("PJRT_" #name, offsetof(PJRT_Api, PJRT_##name), &PJRT_Api::PJRT_##name,                    \
+#define PJRT_CALL(plugin, name, ...)                                                    \
+  (plugin).call("PJRT_" #name, offsetof(PJRT_Api, PJRT_##name), &PJRT_Api::PJRT_##name, \
                 PJRT_##name##_Args_STRUCT_SIZE, PJRT_##name##_Args{__VA_ARGS__})
 
 // A forked child has none of a plugin's threads, so it must not call into it, not even to free.

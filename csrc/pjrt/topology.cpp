@@ -26,7 +26,8 @@ Topology::Topology(std::string name) : name_(std::move(name)), plugin_(load_libt
                        .topology;
   } catch (const Error& error) {
     fail(Fault::Value,
-         "libtpu knows no TPU topology '{}' ({}). Give SYSTOLIC_VERIFY or torch.tpu.verify one such as v4:2x2x1, "
+         "libtpu knows no TPU topology '{}' ({}). Give SYSTOLIC_VERIFY or torch.tpu.verify one such as "
+         "v4:2x2x1, "
          "v5e:2x2, v5p:2x2x1, v6e:2x2 or tpu7x:2x2x1.",
          name_, error.what());
   }
@@ -35,10 +36,11 @@ Topology::Topology(std::string name) : name_(std::move(name)), plugin_(load_libt
 Report Topology::compile(const std::string& text) const {
   PJRT_Program program = as_program(text);
   std::string options = compile_options("tpu");
-  Owned<PJRT_Executable> executable(PJRT_CALL(plugin_, Compile, .topology = description_, .program = &program,
-                                              .compile_options = options.data(), .compile_options_size = options.size())
-                                        .executable,
-                                    {&plugin_});
+  Owned<PJRT_Executable> executable(
+      PJRT_CALL(plugin_, Compile, .topology = description_, .program = &program,
+                .compile_options = options.data(), .compile_options_size = options.size())
+          .executable,
+      {&plugin_});
   auto memory = PJRT_CALL(plugin_, Executable_GetCompiledMemoryStats, .executable = executable.get());
   Report report{.argument_bytes = memory.argument_size_in_bytes,
                 .output_bytes = memory.output_size_in_bytes,

@@ -21,7 +21,8 @@ void copy_front(const std::byte* from, Sizes from_dims, int64_t from_size, std::
   }
   int64_t from_row = from_size / from_dims[0], to_row = to_size / to_dims[0];
   for (int64_t i = 0; i < std::min(from_dims[0], to_dims[0]); ++i) {
-    copy_front(from + i * from_row, from_dims.subspan(1), from_row, to + i * to_row, to_dims.subspan(1), to_row);
+    copy_front(from + i * from_row, from_dims.subspan(1), from_row, to + i * to_row, to_dims.subspan(1),
+               to_row);
   }
 }
 

@@ -32,11 +32,14 @@ struct Header {
   bool operator==(const Header&) const = default;
 };
 
-Header header_of(const Digest& key, std::string_view payload) { return {.key = key, .checksum = Digest().add(payload)}; }
+Header header_of(const Digest& key, std::string_view payload) {
+  return {.key = key, .checksum = Digest().add(payload)};
+}
 
 class File {
  public:
-  File(const fs::path& path, int flags) : fd_(open(path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600)) {}
+  File(const fs::path& path, int flags)
+      : fd_(open(path.c_str(), flags | O_CLOEXEC | O_NOFOLLOW | O_NONBLOCK, 0600)) {}
   File(const File&) = delete;
   ~File() {
     if (fd_ >= 0) close(fd_);
@@ -120,9 +123,10 @@ fs::path DiskCache::path(const Digest& key, const char* extension) const {
 
 void DiskCache::warn(const std::string& problem) {
   if (warned_.exchange(true)) return;
-  host::warn(format("Systolic's disk cache in {} {}. This costs compile time only. SYSTOLIC_CACHE_DIR names "
-                    "another directory, or 'off'.",
-                    directory_.string(), problem));
+  host::warn(
+      format("Systolic's disk cache in {} {}. This costs compile time only. SYSTOLIC_CACHE_DIR names "
+             "another directory, or 'off'.",
+             directory_.string(), problem));
 }
 
 bool DiskCache::is_trusted() {
@@ -180,7 +184,8 @@ void DiskCache::store(const Digest& key, const std::string& payload) {
   // No fsync: what a power cut leaves behind fails its checksum.
   File file(partial, O_WRONLY | O_CREAT | O_TRUNC);
   if (file && file.whole(write, reinterpret_cast<const char*>(&header), sizeof header) &&
-      file.whole(write, payload.data(), payload.size()) && rename(partial.c_str(), path(key, kEntry).c_str()) == 0) {
+      file.whole(write, payload.data(), payload.size()) &&
+      rename(partial.c_str(), path(key, kEntry).c_str()) == 0) {
     return evict(sizeof header + payload.size());
   }
   warn(format("cannot be written ({})", std::strerror(errno)));

@@ -1,7 +1,7 @@
 // Serialized executables in a directory that processes share.
 //
-// An entry appears whole or not at all, and is checked before it is used. No failure here is an error: it costs
-// a compile, and the first one in a process gives a warning.
+// An entry appears whole or not at all, and is checked before it is used. No failure here is an error: it
+// costs a compile, and the first one in a process gives a warning.
 #pragma once
 
 #include <atomic>
@@ -18,8 +18,8 @@ class DiskCache {
  public:
   DiskCache(std::filesystem::path directory, uint64_t byte_limit);
 
-  // Passes the entry's bytes to `load`. If there is none, or `load` throws, stores what `make` returns instead.
-  // Of several processes that miss together, one makes the entry and the others wait for it.
+  // Passes the entry's bytes to `load`. If there is none, or `load` throws, stores what `make` returns
+  // instead. Of several processes that miss together, one makes the entry and the others wait for it.
   void load_or_make(const Digest& key, const std::function<void(std::string_view)>& load,
                     const std::function<std::optional<std::string>()>& make);
 

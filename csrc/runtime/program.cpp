@@ -27,14 +27,23 @@ DiskCache* disk_cache() {
   return cache;
 }
 
-std::string dump_path(const Digest& fingerprint) { return settings().dump_dir + "/" + fingerprint.hex() + ".mlir"; }
+Program::Types types_of(const hlo::Function& function, const std::vector<int>& values) {
+  Program::Types types;
+  for (int value : values) types.push_back(std::make_shared<const hlo::Type>(function.types[value]));
+  return types;
+}
+
+std::string dump_path(const Digest& fingerprint) {
+  return settings().dump_dir + "/" + fingerprint.hex() + ".mlir";
+}
 
 void dump(const hlo::Module& module, const Digest& fingerprint) {
   std::error_code ignored;
   std::filesystem::create_directories(settings().dump_dir, ignored);
   std::ofstream file(dump_path(fingerprint));
   require((file << hlo::print(module)).flush().good(),
-          "{} cannot be written. Set SYSTOLIC_DUMP_DIR to a directory that can, or unset it.", dump_path(fingerprint));
+          "{} cannot be written. Set SYSTOLIC_DUMP_DIR to a directory that can, or unset it.",
+          dump_path(fingerprint));
 }
 
 [[noreturn]] void refuse(const std::string& compiler, const Error& error, const Digest& fingerprint) {
@@ -43,16 +52,20 @@ void dump(const hlo::Module& module, const Digest& fingerprint) {
   std::string remedy = error.fault() == Fault::OutOfMemory
                            ? "Use a smaller batch or model, or a narrower dtype."
                            : "Use another dtype for the operator that it names, or compute that on the CPU.";
-  std::string program = settings().dump_dir.empty() ? "Set SYSTOLIC_DUMP_DIR to keep the program for a bug report."
-                                                    : format("The program is in {}.", dump_path(fingerprint));
+  std::string program = settings().dump_dir.empty()
+                            ? "Set SYSTOLIC_DUMP_DIR to keep the program for a bug report."
+                            : format("The program is in {}.", dump_path(fingerprint));
   throw Error(error.fault(), format("{} refused a program: {}{}\n{} {}", compiler, reason.substr(0, kLongest),
-                                      reason.size() > kLongest ? " ..." : "", remedy, program));
+                                    reason.size() > kLongest ? " ..." : "", remedy, program));
 }
 
 }  // namespace
 
 Program::Program(hlo::Module module, const Digest& fingerprint)
-    : module_(std::make_shared<const hlo::Module>(std::move(module))), fingerprint_(fingerprint) {}
+    : module_(std::make_shared<const hlo::Module>(std::move(module))),
+      fingerprint_(fingerprint),
+      parameters_(types_of(module_->main, module_->main.parameters)),
+      results_(types_of(module_->main, module_->main.results)) {}
 
 std::shared_ptr<Program> Program::find(const Digest& fingerprint) { return programs().find(fingerprint); }
 
@@ -73,7 +86,8 @@ Program::Built Program::build(const hlo::Module& module, const Digest& fingerpri
     } catch (const Error& error) {
       refuse(format("The compiler for {}", client().device_kind()), error, fingerprint);
     }
-    built.provenance.seconds = std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
+    built.provenance.seconds =
+        std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
     counters.compile_microseconds += static_cast<int64_t>(built.provenance.seconds * 1e6);
     ++counters.compiles;
   };
@@ -115,7 +129,8 @@ void Program::prepare(const pjrt::Topology* target) {
     });
   }
   if (!built_.valid()) {
-    built_ = in_background([module = module_, fingerprint = fingerprint_] { return build(*module, fingerprint); });
+    built_ =
+        in_background([module = module_, fingerprint = fingerprint_] { return build(*module, fingerprint); });
   }
 }
 

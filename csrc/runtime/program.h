@@ -1,6 +1,7 @@
 // A module on its way to being an executable, and the cache in memory that holds them.
 //
-// A program is found by the fingerprint of its structure. Its text is produced only to compile, verify or dump it.
+// A program is found by the fingerprint of its structure. Its text is produced only to compile, verify or
+// dump it.
 #pragma once
 
 #include <future>
@@ -22,11 +23,17 @@ struct Provenance {
 
 class Program {
  public:
+  using Types = std::vector<std::shared_ptr<const hlo::Type>>;
+
   // Null if the program is not in memory.
   static std::shared_ptr<Program> find(const Digest& fingerprint);
   static std::shared_ptr<Program> obtain(hlo::Module module);
 
   const Digest& fingerprint() const { return fingerprint_; }
+  // With their padding.
+  const Types& parameters() const { return parameters_; }
+  const Types& results() const { return results_; }
+  int64_t donations() const { return std::ssize(module_->aliases); }
 
   // Starts whatever `await` will need, in the background.
   void prepare(const pjrt::Topology* target);
@@ -46,6 +53,7 @@ class Program {
 
   const std::shared_ptr<const hlo::Module> module_;
   const Digest fingerprint_;
+  const Types parameters_, results_;
   std::mutex mutex_;
   std::shared_future<Built> built_;
   std::map<const pjrt::Topology*, std::shared_future<pjrt::Report>> reports_;

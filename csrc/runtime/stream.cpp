@@ -8,7 +8,8 @@
 
 namespace systolic::runtime {
 
-std::vector<pjrt::Buffer> Stream::launch(const pjrt::Executable& executable, std::vector<PJRT_Buffer*> arguments,
+std::vector<pjrt::Buffer> Stream::launch(const pjrt::Executable& executable,
+                                         std::vector<PJRT_Buffer*> arguments,
                                          const std::vector<uint32_t>& words, size_t result_count,
                                          std::vector<Check> checks) {
   pjrt::Buffer packed;
@@ -16,7 +17,8 @@ std::vector<pjrt::Buffer> Stream::launch(const pjrt::Executable& executable, std
     packed = client().upload(words.data(), {hlo::DType::U32, {std::ssize(words)}}, device_);
     arguments.push_back(packed.get());
   }
-  pjrt::Execution execution = client().execute(executable, arguments, result_count + !checks.empty(), device_);
+  pjrt::Execution execution =
+      client().execute(executable, arguments, result_count + !checks.empty(), device_);
   ++counters.launches;
   Launch& launch = in_flight_.emplace_back(group_, std::move(execution.done), nullptr, std::move(checks));
   if (!launch.checks.empty()) {
@@ -37,7 +39,8 @@ void Stream::retire_oldest() {
     for (size_t i = 0; i < verdicts.size(); ++i) {
       if (verdicts[i] == 0) continue;
       std::string& message = launch.checks[i].message;
-      if (size_t at = message.find("{}"); at != std::string::npos) message.replace(at, 2, std::to_string(verdicts[i]));
+      if (size_t at = message.find("{}"); at != std::string::npos)
+        message.replace(at, 2, std::to_string(verdicts[i]));
       throw Error(launch.checks[i].fault, message);
     }
   } catch (const Error& error) {

@@ -20,13 +20,14 @@ class Stream {
  public:
   explicit Stream(int device) : device_(device) {}
 
-  // `words` follows the arguments, unless it is empty. If there are checks, the program has one more result than
-  // is returned: an int64 for each, which is zero or the offending value.
+  // `words` follows the arguments, unless it is empty. If there are checks, the program has one more result
+  // than is returned: an int64 for each, which is zero or the offending value.
   std::vector<pjrt::Buffer> launch(const pjrt::Executable& executable, std::vector<PJRT_Buffer*> arguments,
-                                   const std::vector<uint32_t>& words, size_t result_count, std::vector<Check> checks);
+                                   const std::vector<uint32_t>& words, size_t result_count,
+                                   std::vector<Check> checks);
 
-  // Ends a group of launches, and waits until the device is no more than a few groups behind, which bounds the
-  // memory that queued work holds.
+  // Ends a group of launches, and waits until the device is no more than a few groups behind, which bounds
+  // the memory that queued work holds.
   void throttle();
   // Waits for every launch, or for those with checks, and throws the first failure, once.
   void wait(bool for_all);

@@ -20,12 +20,14 @@ std::string build_id(const dl_phdr_info& library) {
   auto aligned = [](size_t size) { return (size + 3) & ~size_t{3}; };
   for (const ElfW(Phdr) & segment : std::span(library.dlpi_phdr, library.dlpi_phnum)) {
     if (segment.p_type != PT_NOTE) continue;
-    std::string_view notes(reinterpret_cast<const char*>(library.dlpi_addr + segment.p_vaddr), segment.p_memsz);
+    std::string_view notes(reinterpret_cast<const char*>(library.dlpi_addr + segment.p_vaddr),
+                           segment.p_memsz);
     for (size_t at = 0; at + sizeof(ElfW(Nhdr)) <= notes.size();) {
       ElfW(Nhdr) note;
       std::memcpy(&note, notes.data() + at, sizeof note);
       at += sizeof note + aligned(note.n_namesz);
-      if (note.n_type == NT_GNU_BUILD_ID && at <= notes.size()) return std::string(notes.substr(at, note.n_descsz));
+      if (note.n_type == NT_GNU_BUILD_ID && at <= notes.size())
+        return std::string(notes.substr(at, note.n_descsz));
       at += aligned(note.n_descsz);
     }
   }
@@ -47,7 +49,8 @@ std::string identity(const std::string& path) {
       &search);
   if (!search.id.empty()) return search.id;
   std::error_code ignored;
-  return format("{} {}", fs::file_size(path, ignored), fs::last_write_time(path, ignored).time_since_epoch().count());
+  return format("{} {}", fs::file_size(path, ignored),
+                fs::last_write_time(path, ignored).time_since_epoch().count());
 }
 
 std::string own_path() {

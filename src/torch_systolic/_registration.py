@@ -35,7 +35,11 @@ def register() -> None:
             "Import torch_systolic before the first backward pass: autograd sets up its devices only once."
         )
     torch.utils.rename_privateuse1_backend("tpu")
-    libraries = [os.path.dirname(torch.__file__) + os.sep, os.path.dirname(__file__) + os.sep, contextlib.__file__]
+    libraries = [
+        os.path.dirname(torch.__file__) + os.sep,
+        os.path.dirname(__file__) + os.sep,
+        contextlib.__file__,
+    ]
     _C.register_backend(
         _systolic_autoload.count_tpu_chips(),
         _installed_file("libtpu", "libtpu.so"),

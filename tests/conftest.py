@@ -1,0 +1,57 @@
+import os
+import subprocess
+import sys
+import tempfile
+import textwrap
+from pathlib import Path
+
+import pytest
+
+# Settings are read when the device is first used, so these must come before any test does that.
+_cache = tempfile.TemporaryDirectory(prefix="systolic-tests-")
+os.environ.update(
+    SYSTOLIC_CACHE_DIR=_cache.name, SYSTOLIC_FALLBACK="error", SYSTOLIC_DEVICES="2", TPU_SKIP_MDS_QUERY="1"
+)
+
+import torch  # noqa: E402
+
+import torch_systolic  # noqa: E402, F401
+
+sys.path.insert(0, str(Path(__file__).parent.parent / "benchmarks"))
+
+
+@pytest.fixture(autouse=True)
+def _fresh_start():
+    torch.manual_seed(0)
+    torch.tpu.synchronize()
+
+
+@pytest.fixture
+def start(tmp_path):
+    """Starts a script in a new process, with default settings but for a cache of its own and the given ones."""
+
+    def start(script, prelude="import torch, torch_systolic\n", **settings):
+        environment = {name: value for name, value in os.environ.items() if not name.startswith("SYSTOLIC_")}
+        environment["SYSTOLIC_CACHE_DIR"] = str(tmp_path / "cache")
+        environment.update({name: str(value) for name, value in settings.items()})
+        with tempfile.NamedTemporaryFile("w", suffix=".py", dir=tmp_path, delete=False) as file:
+            file.write(prelude + textwrap.dedent(script))
+        pipe = subprocess.PIPE
+        return subprocess.Popen(
+            [sys.executable, file.name], env=environment, stdout=pipe, stderr=pipe, text=True
+        )
+
+    return start
+
+
+@pytest.fixture
+def run(start):
+    """Runs such a script to its end, which must be a clean one."""
+
+    def run(script, **settings):
+        process = start(script, **settings)
+        out, err = process.communicate(timeout=600)
+        assert process.returncode == 0, err
+        return subprocess.CompletedProcess(process.args, 0, out, err)
+
+    return run

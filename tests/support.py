@@ -1,0 +1,39 @@
+"""Counting what the device does, and comparing it with the CPU."""
+
+import contextlib
+import importlib.util
+import types
+
+import pytest
+import torch
+from torch.utils._pytree import tree_map_only
+
+needs_libtpu = pytest.mark.skipif(
+    importlib.util.find_spec("libtpu") is None, reason="libtpu exists only for Linux on x86-64"
+)
+
+
+@contextlib.contextmanager
+def counted():
+    """Gives an object that, after the block, has how much each of torch.tpu.stats() grew in it."""
+    before, grown = torch.tpu.stats(), types.SimpleNamespace()
+    yield grown
+    for name, value in torch.tpu.stats().items():
+        if name != "fallbacks":
+            setattr(grown, name, value - before[name])
+    # Whether a new program is compiled or loaded depends on which tests ran before.
+    grown.programs = grown.compiles + grown.disk_hits
+
+
+def moved(tree, device):
+    return tree_map_only(torch.Tensor, lambda tensor: tensor.to(device), tree)
+
+
+def assert_matches(actual, expected, **tolerances):
+    torch.testing.assert_close(moved(actual, "cpu"), expected, equal_nan=True, **tolerances)
+
+
+def check(function, *inputs, **tolerances):
+    """Checks that `function` gives the same on copies of the inputs on the device."""
+    actual = function(*moved(inputs, "tpu"))
+    assert_matches(actual, function(*inputs), **tolerances)

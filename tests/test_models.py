@@ -1,0 +1,168 @@
+"""Unmodified transformers models follow the CPU. Each check runs small, and under `make test-full` on the real model."""
+
+import contextlib
+import copy
+import importlib.util
+import random
+
+import pytest
+import torch
+import torch.nn.functional as F
+import transformers
+from support import assert_matches, counted
+from workloads import GPT
+
+sizes = pytest.mark.parametrize(
+    "real", [False, pytest.param(True, marks=pytest.mark.full)], ids=["small", "real"]
+)
+
+
+@pytest.fixture(autouse=True)
+def _also_compile_for_a_tpu(_fresh_start):
+    has_libtpu = importlib.util.find_spec("libtpu")
+    with torch.tpu.verify("v6e:2x2") if has_libtpu else contextlib.nullcontext([None]) as reports:
+        yield
+    assert reports
+
+
+def llama(real):
+    if real:
+        return transformers.AutoModelForCausalLM.from_pretrained(
+            "HuggingFaceTB/SmolLM2-135M-Instruct", dtype=torch.float32
+        )
+    config = transformers.LlamaConfig(
+        vocab_size=99,
+        hidden_size=32,
+        intermediate_size=48,
+        num_hidden_layers=10,
+        num_attention_heads=4,
+        num_key_value_heads=2,
+        initializer_range=0.3,
+    )
+    return transformers.LlamaForCausalLM(config).eval()
+
+
+def prompt(real, text):
+    if not real:
+        tokens = torch.tensor([[3 + len(word) for word in text.split()]]).repeat(1, 3)
+        return {"input_ids": tokens, "attention_mask": torch.ones_like(tokens)}
+    tokenizer = transformers.AutoTokenizer.from_pretrained("HuggingFaceTB/SmolLM2-135M-Instruct")
+    return tokenizer.apply_chat_template(
+        [{"role": "user", "content": text}], add_generation_prompt=True, return_tensors="pt"
+    )
+
+
+def generate(model, inputs, tokens, **options):
+    inputs = {name: tensor.to(model.device) for name, tensor in inputs.items()}
+    return model.generate(
+        **inputs, do_sample=False, min_new_tokens=tokens, max_new_tokens=tokens, **options
+    ).tolist()
+
+
+@sizes
+def test_generation_with_a_static_cache(real):
+    model, inputs = llama(real), prompt(real, "Why is the sky blue?")
+    options = {"cache_implementation": "static", "disable_compile": True}
+    assert generate(copy.deepcopy(model).to("tpu"), inputs, 32, **options) == generate(
+        model, inputs, 32, **options
+    )
+
+
+@sizes
+def test_generation_with_the_default_cache(real):
+    model, tokens = llama(real), 128 if real else 40
+    on_device = copy.deepcopy(model).to("tpu")
+    first, second = (
+        prompt(real, "Tell me a long story about a dragon."),
+        prompt(real, "What do cats and dogs dream of at night?"),
+    )
+    with counted() as cold:
+        assert generate(on_device, first, tokens) == generate(model, first, tokens)
+    with counted() as other:
+        assert generate(on_device, second, 16) == generate(model, second, 16)
+    assert cold.programs <= 40
+    assert other.programs <= 5
+
+
+@sizes
+def test_resnet_logits(real):
+    if real:
+        model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
+    else:
+        config = transformers.ResNetConfig(
+            embedding_size=8, hidden_sizes=[16, 32], depths=[2, 1], num_labels=10
+        )
+        model = transformers.ResNetForImageClassification(config).eval()
+    images = torch.randn(2, 3, *[224 if real else 32] * 2)
+    with torch.no_grad():
+        expected = model(images).logits
+        assert_matches(model.to("tpu")(images.to("tpu")).logits, expected, rtol=0, atol=1e-3)
+
+
+def gpt2(real, dropout):
+    options = dict.fromkeys(("attn_pdrop", "embd_pdrop", "resid_pdrop"), dropout)
+    if real:
+        return transformers.GPT2LMHeadModel.from_pretrained("distilbert/distilgpt2", **options).train()
+    return transformers.GPT2LMHeadModel(
+        transformers.GPT2Config(vocab_size=99, n_embd=32, n_layer=2, n_head=2, **options)
+    )
+
+
+def fine_tuning(model, device, batches):
+    model = copy.deepcopy(model).to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=1e-4)
+    schedule = torch.optim.lr_scheduler.CosineAnnealingLR(optimizer, len(batches))
+    for batch in batches:
+        batch = batch.to(device)
+        loss = model(batch, labels=batch).loss
+        loss.backward()
+        optimizer.step()
+        schedule.step()
+        optimizer.zero_grad()
+        yield loss.detach()
+
+
+@sizes
+@pytest.mark.parametrize("reads", [True, False], ids=["reading", "never reading"])
+def test_fine_tuning(real, reads):
+    model, batches = gpt2(real, dropout=0.0), torch.randint(99, (10, 2, 32))
+    losses, programs, memory = [], [], []
+    for loss in fine_tuning(model, "tpu", batches):
+        losses.append(loss.cpu() if reads else loss)
+        programs.append(torch.tpu.stats()["compiles"] + torch.tpu.stats()["disk_hits"])
+        memory.append(torch.tpu.memory_allocated() - (0 if reads else 4 * len(losses)))
+    assert len(set(programs[2:])) == len(set(memory[2:])) == 1
+    assert_matches(losses, list(fine_tuning(model, "cpu", batches)), rtol=0, atol=1e-3)
+
+
+def test_fine_tuning_with_dropout_learns():
+    steps = fine_tuning(gpt2(False, dropout=0.1), "tpu", torch.randint(99, (1, 2, 32)).expand(40, 2, 32))
+    early = [next(steps).item() for _ in range(3)]
+    with counted() as grown:
+        late = [loss.item() for loss in steps]
+    assert grown.programs == 0
+    assert max(late[-3:]) < min(early)
+
+
+@sizes
+def test_training_on_changing_lengths(real):
+    def losses(device):
+        torch.manual_seed(0)
+        model = GPT(blocks=2 if real else 1, width=64, vocabulary=99, context=256).to(device)
+        optimizer, lengths = torch.optim.AdamW(model.parameters()), random.Random(0)
+        for _ in range(200 if real else 12):
+            text = (
+                torch.randint(9, (4, lengths.randint(16, 256) + 1 if real else lengths.randint(34, 60)))
+                .cumsum(1)
+                .to(device)
+                % 99
+            )
+            optimizer.zero_grad()
+            loss = F.cross_entropy(model(text[:, :-1]).flatten(0, 1), text[:, 1:].flatten())
+            loss.backward()
+            optimizer.step()
+            yield loss.item()
+
+    with counted() as grown:
+        assert list(losses("tpu")) == pytest.approx(list(losses("cpu")), abs=1e-3)
+    assert grown.programs <= (40 if real else 2)

@@ -1,0 +1,95 @@
+"""Random numbers follow their distributions, and their generators' states."""
+
+import math
+import struct
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_matches, counted
+
+COUNT = 100_000
+
+
+def blank(dtype=torch.float32):
+    return torch.empty(COUNT, dtype=dtype, device="tpu")
+
+
+# A way to draw, and the distribution function.
+DISTRIBUTIONS = {
+    "uniform": (lambda: blank().uniform_(-1, 3), lambda x: (x + 1) / 4),
+    "uniform float64": (lambda: blank(torch.float64).uniform_(), lambda x: x),
+    "normal": (lambda: blank().normal_(1, 2), lambda x: torch.special.ndtr((x - 1) / 2)),
+    "exponential": (lambda: blank().exponential_(3), lambda x: 1 - (-3 * x).exp()),
+    "bernoulli": (lambda: blank().bernoulli_(0.3), lambda x: 0.7 + 0.3 * x),
+    "small integers": (lambda: torch.randint(-2, 5, (COUNT,), device="tpu"), lambda x: (x + 3) / 7),
+    "large integers": (lambda: torch.randint(10**12, (COUNT,), device="tpu"), lambda x: x / 10**12),
+    "dropout": (lambda: F.dropout(blank().fill_(3), 0.25), lambda x: 0.25 + 0.75 * x / 4),
+    "multinomial": (
+        lambda: torch.tensor([1.0, 2, 3], device="tpu").multinomial(COUNT, replacement=True),
+        lambda x: (x + 1) * (x + 2) / 12,
+    ),
+    "multinomial rows": (
+        lambda: torch.tensor([1.0, 2, 3], device="tpu").expand(COUNT, 3).multinomial(2)[:, 0],
+        lambda x: (x + 1) * (x + 2) / 12,
+    ),
+}
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_distribution(name):
+    draw, cdf = DISTRIBUTIONS[name]
+    sample = draw().cpu().double()
+    values, counts = sample.unique(return_counts=True)
+    # Kolmogorov and Smirnov's test, and one of serial correlation, each at about one in ten thousand.
+    assert (counts.cumsum(0) / COUNT - cdf(values)).abs().max() < 2.2 / math.sqrt(COUNT)
+    assert torch.corrcoef(torch.stack([sample[1:], sample[:-1]]))[0, 1].abs() < 4 / math.sqrt(COUNT)
+
+
+def test_a_permutation_has_every_number_once():
+    drawn = torch.randperm(100, device="tpu").tolist()
+    assert sorted(drawn) == list(range(100)) != drawn
+
+
+def test_seeds_and_states_decide_the_numbers_and_compile_nothing():
+    def draw(**options):
+        return torch.rand(5, device="tpu", **options).tolist()
+
+    torch.manual_seed(3)
+    first, state, second = draw(), torch.tpu.get_rng_state(), draw()
+    with counted() as grown:
+        torch.tpu.set_rng_state(state)
+        assert draw() == second != first
+        assert draw(generator=torch.Generator("tpu").manual_seed(3)) == first
+    assert grown.programs == 0
+
+
+def test_a_state_of_version_1_gives_the_numbers_that_it_always_has():
+    def state(version):
+        return torch.tensor(list(struct.pack("<3Q", version, 42, 7)), dtype=torch.uint8)
+
+    torch.tpu.set_rng_state(state(1))
+    assert torch.randint(1000, (4,), device="tpu").tolist() == [0, 0, 0, 0]
+    with pytest.raises(RuntimeError, match="newer torch-systolic"):
+        torch.tpu.set_rng_state(state(2))
+
+
+def test_dropouts_gradient_has_its_mask():
+    x = torch.ones(1000, device="tpu", requires_grad=True)
+    y = F.dropout(x, 0.5)
+    y.sum().backward()
+    assert_matches(x.grad, y.detach().cpu())
+
+
+def test_attentions_gradients_have_its_dropout_mask():
+    def gradients(output):
+        return torch.autograd.grad(output.sin().sum(), (query, key, value))
+
+    query, key = (torch.randn(1, 2, 8, 4, device="tpu", requires_grad=True) for _ in range(2))
+    # With these values, the output is the weights after dropout.
+    value = torch.eye(8, device="tpu").expand(1, 2, 8, 8).clone().requires_grad_()
+    output = F.scaled_dot_product_attention(query, key, value, dropout_p=0.25)
+    kept = output.detach() != 0
+    spelled_out = ((query @ key.mT / 2).softmax(-1) * kept / 0.75) @ value
+    assert 0.6 < kept.float().mean().item() < 0.9
+    assert_matches(gradients(output), [each.cpu() for each in gradients(spelled_out)])
