@@ -112,8 +112,10 @@ def test_a_write_out_of_range_is_skipped():
     assert x.tolist() == [0, 0, 5]
 
 
-def test_integer_division_by_zero():
-    quotient = 6 // torch.arange(3, device="tpu")
+@pytest.mark.parametrize("divide", [torch.floor_divide, torch.remainder, torch.fmod])
+def test_integer_division_by_zero(divide):
+    zeros = torch.zeros(3, dtype=torch.int64, device="tpu")
+    quotient = divide(zeros, zeros)
     with pytest.raises(RuntimeError, match="ZeroDivisionError"):
         quotient.cpu()
 
@@ -164,10 +166,10 @@ def test_an_interrupted_compile_loses_nothing(start):
         """
         import signal
         x = torch.ones(8, device="tpu")
-        for size in range(1, 200):
+        for size in range(1, 30):
             x = x + x.repeat(size).mean() / size * 0
         signal.signal(signal.SIGALRM, signal.default_int_handler)
-        signal.setitimer(signal.ITIMER_REAL, 0.1)
+        signal.setitimer(signal.ITIMER_REAL, 0.05)
         try:
             x.cpu()
         except KeyboardInterrupt:

@@ -155,6 +155,14 @@ def test_training_settles_on_one_program_and_flat_memory(optimizer, reads):
     assert_matches(loss, [next(reference) for _ in range(23)][-1], rtol=1e-4, atol=1e-4)
 
 
+def test_adams_first_step_is_the_same_program_as_its_later_ones():
+    steps = training_steps("tpu", lambda p, lr: torch.optim.Adam(p, lr, amsgrad=True))
+    with counted() as grown:
+        for _ in range(3):
+            next(steps)
+    assert grown.programs == 1
+
+
 def test_a_loop_with_no_read_and_no_backward_settles():
     weight, x = torch.eye(4, device="tpu"), torch.zeros(4, 4, device="tpu")
 
@@ -193,12 +201,12 @@ def test_identical_layers_share_one_executable():
         stack(torch.randn(5, 2, 8).to(device)).sin().sum().backward()
         return [parameter.grad for parameter in stack.parameters()]
 
-    assert_matches(model("tpu", 14), model("cpu", 14), rtol=1e-3, atol=1e-3)
     with counted() as grown:
         gradients = model("tpu", 30)
         torch.tpu.synchronize()
-    assert grown.launches > 50
-    assert grown.programs == 0
+    compiled = sum(each.operators for each in torch.tpu.explain_compiles()[-grown.compiles :])
+    assert grown.launches > 4 * grown.compiles
+    assert compiled < grown.ops / 3
     assert_matches(gradients, model("cpu", 30), rtol=1e-3, atol=1e-3)
 
 

@@ -1,6 +1,5 @@
 """Every operator with a lowering agrees with the CPU on PyTorch's own samples. A new lowering is found here."""
 
-import contextlib
 import random
 
 import pytest
@@ -44,7 +43,11 @@ UNDEFINED = {
 
 def is_covered(op):
     base = op.name.split(".")[-1]
-    return base not in UNDEFINED and (base.strip("_") in LOWERED or base in THROUGH_OTHERS)
+    return (
+        base not in UNDEFINED
+        and not op.name.startswith("sparse.")
+        and (base.strip("_") in LOWERED or base in THROUGH_OTHERS)
+    )
 
 
 def entries(dtype):
@@ -103,5 +106,5 @@ def test_a_few_samples(op, dtype):
     [entry for dtype in (torch.float32, torch.bfloat16, torch.int64, torch.bool) for entry in entries(dtype)],
 )
 def test_more_samples_and_dtypes_also_compile_for_a_tpu(op, dtype):
-    with contextlib.nullcontext():
+    with torch.tpu.verify("v6e:2x2"):
         compare(op, dtype, most=20)

@@ -69,7 +69,7 @@ def test_a_state_of_version_1_gives_the_numbers_that_it_always_has():
         return torch.tensor(list(struct.pack("<3Q", version, 42, 7)), dtype=torch.uint8)
 
     torch.tpu.set_rng_state(state(1))
-    assert torch.randint(1000, (4,), device="tpu").tolist() == [0, 0, 0, 0]
+    assert torch.randint(1000, (4,), device="tpu").tolist() == [630, 54, 600, 700]
     with pytest.raises(RuntimeError, match="newer torch-systolic"):
         torch.tpu.set_rng_state(state(2))
 

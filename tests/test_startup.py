@@ -70,9 +70,11 @@ def test_without_a_chip_the_device_is_opt_in_and_starts_on_first_use(run, tmp_pa
 
 def test_with_a_chip_importing_torch_gives_the_device_on_libtpu(run, tmp_path):
     # The one PJRT plugin that runs here stands at libtpu's path. It has four devices unless told otherwise.
-    (tmp_path / "copy.so").write_bytes(CPU_PLUGIN.read_bytes())
-    script = USE_THE_DEVICE + "print(torch.tpu.device_count(), 'copy.so' in open('/proc/self/maps').read())"
-    result = run(script, prelude=machine(tmp_path, V6E, libtpu=tmp_path / "copy.so"))
+    (tmp_path / "stand-in.so").write_bytes(CPU_PLUGIN.read_bytes())
+    script = (
+        USE_THE_DEVICE + "print(torch.tpu.device_count(), 'stand-in.so' in open('/proc/self/maps').read())"
+    )
+    result = run(script, prelude=machine(tmp_path, V6E, libtpu=tmp_path / "stand-in.so"))
     assert result.stdout == "2.0\n4 True\n"
     assert "no TPU" not in result.stderr
 

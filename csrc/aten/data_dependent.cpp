@@ -23,6 +23,24 @@ at::Tensor masked_select(const at::Tensor& self, const at::Tensor& mask) {
       0, aten::nonzero(mask.expand(sizes).reshape(-1)).squeeze(1));
 }
 
+// The distinct values, which of them each element is, and how many there are of each.
+std::tuple<at::Tensor, at::Tensor, at::Tensor> unique_with_counts(const at::Tensor& self, bool /*sorted*/,
+                                                                  bool with_inverse, bool with_counts) {
+  auto [values, order] = self.reshape(-1).sort();
+  at::Tensor is_first = values.new_ones(values.sizes(), at::kBool), none = order.new_empty({0});
+  is_first.slice(0, 1).copy_(values.slice(0, 1).ne(values.slice(0, 0, -1)));
+  at::Tensor starts = aten::nonzero(is_first).squeeze(1);
+  return {values.index_select(0, starts),
+          with_inverse || with_counts ? order.scatter(0, order, is_first.cumsum(0).sub_(1)).view(self.sizes())
+                                      : none,
+          with_counts ? starts.diff(1, 0, std::nullopt, starts.new_full({1}, self.numel())) : none.clone()};
+}
+
+std::tuple<at::Tensor, at::Tensor> unique(const at::Tensor& self, bool sorted, bool with_inverse) {
+  auto [values, inverse, counts] = unique_with_counts(self, sorted, with_inverse, false);
+  return {values, inverse};
+}
+
 at::Tensor& into(at::Tensor& out, const at::Tensor& result) {
   TORCH_CHECK(out.scalar_type() == result.scalar_type(), "Expected out tensor to have dtype ",
               result.scalar_type(), ", but got ", out.scalar_type(), " instead");
@@ -70,6 +88,8 @@ void register_data_dependent_kernels(torch::Library& library) {
   library.impl("nonzero.out", TORCH_FN(nonzero_out));
   library.impl("masked_select", TORCH_FN(masked_select));
   library.impl("masked_select.out", TORCH_FN(masked_select_out));
+  library.impl("_unique", TORCH_FN(unique));
+  library.impl("_unique2", TORCH_FN(unique_with_counts));
   library.impl("equal", TORCH_FN(equal));
 }
 

@@ -1,4 +1,4 @@
-// The kernels that make tensors or change their metadata. None touches an element.
+// The kernels that make tensors or change their metadata. None reads an element.
 #include <ATen/EmptyTensor.h>
 #include <ATen/native/Resize.h>
 #include <ATen/ops/_reshape_alias_native.h>
@@ -49,6 +49,11 @@ at::Tensor empty(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype, std
   return empty_strided(sizes, strides_in(sizes, format), dtype, layout, place, pinned);
 }
 
+at::Tensor zeros(at::IntArrayRef sizes, std::optional<at::ScalarType> dtype, std::optional<at::Layout> layout,
+                 std::optional<at::Device> place, std::optional<bool> pinned) {
+  return empty(sizes, dtype, layout, place, pinned, std::nullopt).zero_();
+}
+
 void restride(const at::Tensor& self, at::IntArrayRef sizes, at::IntArrayRef strides, int64_t offset) {
   at::detail::check_size_nonnegative(sizes);
   size_t bytes = at::detail::computeStorageNbytes(sizes, strides, self.itemsize(), offset);
@@ -84,6 +89,7 @@ void record_stream(at::Tensor&, at::Stream) {}
 void register_tensor_kernels(torch::Library& library) {
   library.impl("empty.memory_format", TORCH_FN(Bounded<empty>::call));
   library.impl("empty_strided", TORCH_FN(Bounded<empty_strided>::call));
+  library.impl("_efficientzerotensor", TORCH_FN(Bounded<zeros>::call));
   library.impl("resize_", TORCH_FN(resize));
   library.impl("set_", TORCH_FN(set_empty));
   library.impl("set_.source_Storage_storage_offset", TORCH_FN(set_storage));

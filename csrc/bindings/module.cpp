@@ -46,6 +46,10 @@ void cut() {
   for (graph::Graph* graph : graph::Graph::all()) graph->cut();
 }
 
+void expect_new_state() {
+  for (graph::Graph* graph : graph::Graph::all()) graph->expect_new_state();
+}
+
 void shut_down() {
   if (pjrt::in_forked_child()) return;
   for (graph::Graph* graph : graph::Graph::all()) graph->abandon();
@@ -119,6 +123,7 @@ PYBIND11_MODULE(_C, module) {
   define<device_kind>(module, "device_kind");
   define<default_generator>(module, "default_generator");
   define<cut>(module, "cut");
+  define<expect_new_state>(module, "expect_new_state");
   define<shut_down>(module, "shut_down");
   define<get_mode>(module, "get_mode");
   define<set_mode>(module, "set_mode");

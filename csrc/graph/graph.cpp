@@ -67,6 +67,12 @@ std::vector<Graph*> Graph::all() {
 }
 
 void Graph::append(Node node) {
+  if (node.kernel->makes_zeros && expects_state_) {
+    Array& array = *node.arrays[0];
+    std::vector<std::byte> zeros(array.type->bytes());
+    array.state = runtime::Buffer::upload(zeros.data(), array.type->dims, array.type, device_);
+    return;
+  }
   std::lock_guard lock(pending_mutex_);
   pending_.push_back(std::move(node));
   if (pending_.size() >= kMostPendingNodes || uploaded_bytes_ >= kMostPendingUploads) is_overfull_ = true;
@@ -92,6 +98,7 @@ void Graph::cut_locked(bool whole) {
     std::vector<size_t> ends;
     if (whole) {
       cut_since_backward_ = true;
+      expects_state_ = false;
       group_chains(nodes);
       ends = program_ends(nodes);
     } else if (holds_much_data || nodes.size() >= kMostPendingNodes / 2) {

@@ -48,6 +48,9 @@ class Graph {
   ArrayRef copy(const ArrayRef& array, Graph& to);
 
   void cut();
+  // Until the next cut, zeros are uploaded rather than recorded. An optimizer's first step, which makes its
+  // state, is then the same program as its later ones.
+  void expect_new_state() { expects_state_ = true; }
   // Cuts if nothing else has since the last backward pass, as in a loop that updates its weights by hand.
   void end_backward(const std::string& line);
   void synchronize();
@@ -72,6 +75,7 @@ class Graph {
   int64_t uploaded_bytes_ = 0;  // Since the last cut.
   std::atomic<bool> is_overfull_ = false;
   std::atomic<bool> cut_since_backward_ = true;
+  std::atomic<bool> expects_state_ = false;
 
   // Guards the executor and the state of every array.
   std::mutex running_mutex_;

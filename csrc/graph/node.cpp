@@ -11,8 +11,13 @@ Kernel::Kernel(std::string name, hlo::Function function, std::vector<runtime::Ch
   form = hlo::skeleton(this->function).add(this->checks.size());
   digest = Digest(form).add(hlo::numbers(this->function));
   for (const hlo::Type& type : this->function.types) form.add(type.dims);
+  makes_zeros = this->function.results.size() == 1 && this->checks.empty();
   for (const hlo::Instruction& instruction : this->function.instructions) {
-    contracts |= instruction.operation->name == "dot_general" || instruction.operation->name == "convolution";
+    const hlo::Operation& operation = *instruction.operation;
+    makes_zeros &= operation.kind == hlo::Kind::Constant
+                       ? instruction.number == 0
+                       : operation.name == "broadcast_in_dim" || operation.name == "convert";
+    contracts |= operation.name == "dot_general" || operation.name == "convolution";
   }
 }
 

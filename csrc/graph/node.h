@@ -26,8 +26,9 @@ struct Kernel {
   hlo::Function function;
   std::vector<runtime::Check> checks;
   Digest digest;
-  Digest form;             // The same for kernels that differ only in offsets and constants.
-  bool contracts = false;  // Has a matrix product or a convolution.
+  Digest form;               // The same for kernels that differ only in offsets and constants.
+  bool contracts = false;    // Has a matrix product or a convolution.
+  bool makes_zeros = false;  // Does nothing else.
 };
 
 struct Array {

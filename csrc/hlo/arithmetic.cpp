@@ -43,6 +43,13 @@ Value binary(const char* name, Operand a, Operand b, Domain domain) {
   return elementwise(name, both, both[0].dtype());
 }
 
+// The CPU plugin folds constants with the processor's division, which kills the process if one is zero.
+Value division(const char* name, Operand a, Operand b, Domain domain) {
+  Values both = same_type(name, a, b, domain);
+  if (is_integer(both[1].dtype()) && !b.is_nonzero_number()) both[1] = select(both[1] == 0, 1, both[1]);
+  return elementwise(name, both, both[0].dtype());
+}
+
 Value compare(const char* direction, Operand a, Operand b, Domain domain) {
   return elementwise("compare", same_type("compare", a, b, domain), DType::Bool,
                      format("comparison_direction = #stablehlo<comparison_direction {}>", direction));
@@ -79,8 +86,8 @@ Value bitcast(Value x, DType dtype) {
 Value operator+(Operand a, Operand b) { return binary("add", a, b, anything); }
 Value operator-(Operand a, Operand b) { return binary("subtract", a, b, numeric); }
 Value operator*(Operand a, Operand b) { return binary("multiply", a, b, anything); }
-Value operator/(Operand a, Operand b) { return binary("divide", a, b, numeric); }
-Value operator%(Operand a, Operand b) { return binary("remainder", a, b, real_number); }
+Value operator/(Operand a, Operand b) { return division("divide", a, b, numeric); }
+Value operator%(Operand a, Operand b) { return division("remainder", a, b, real_number); }
 Value operator&(Operand a, Operand b) { return binary("and", a, b, bitwise); }
 Value operator|(Operand a, Operand b) { return binary("or", a, b, bitwise); }
 Value operator^(Operand a, Operand b) { return binary("xor", a, b, bitwise); }

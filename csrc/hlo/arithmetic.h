@@ -15,6 +15,7 @@ class Operand {
   Operand(std::integral auto number) : number_(number) {}
 
   Value value() const { return value_; }
+  bool is_nonzero_number() const { return number_ && number_->integer() != 0; }
   Value as(DType dtype) const { return number_ ? constant(*number_, dtype) : value_; }
 
  private:
@@ -31,7 +32,7 @@ inline Value widen(Value x) { return x ? x.to(widened(x.dtype())) : x; }
 Value operator+(Operand a, Operand b);
 Value operator-(Operand a, Operand b);
 Value operator*(Operand a, Operand b);
-Value operator/(Operand a, Operand b);  // Truncates integers.
+Value operator/(Operand a, Operand b);  // Truncates integers, and takes an integer zero for one.
 Value operator%(Operand a, Operand b);  // Takes the dividend's sign.
 Value operator&(Operand a, Operand b);
 Value operator|(Operand a, Operand b);

@@ -184,7 +184,17 @@ LOWER("masked_fill_.Scalar masked_fill_.Tensor", [](Value x, Value mask, const S
   return select(broadcast(mask, x.dims()), fill.as(x.dtype()), x);
 });
 
+LOWER("masked_scatter_", [](Value x, Value mask, Value source) {
+  require_one_dtype({x, source});
+  Value hit = reshape(broadcast(mask, x.dims()), {x.numel()}), count = scan(hit.to(DType::I32), 0, Fold::Sum);
+  Context::current().check(count > source.numel(), Fault::Runtime,
+                           "Number of elements of source < number of ones in mask");
+  return select(mask, reshape(take(reshape(source, {source.numel()}), count - 1, 0), x.dims()), x);
+});
+
 LOWER("nonzero_static", [](Value x, int64_t count, int64_t fill) {
+  require(count >= 0, "the size must be non-negative");
+  if (x.numel() == 0) return full({count, x.rank()}, fill, DType::I64);
   Value hit = reshape(x.to(DType::Bool), {x.numel()});
   Value slot = select(hit, scan(hit.to(DType::I32), 0, Fold::Sum) - 1, -1);
   Value found =

@@ -33,6 +33,7 @@ POINTWISE("atanh", [](Value x) { return special("atanh", {x}); });
 POINTWISE("erf", [](Value x) { return special("erf", {x}); });
 POINTWISE("erfc", [](Value x) { return special("erfc", {x}); });
 POINTWISE("erfinv", [](Value x) { return special("erf_inv", {x}); });
+POINTWISE("digamma", [](Value x) { return select(x == 0, -1 / x, special("digamma", {x})); });
 POINTWISE("lgamma", [](Value x) { return special("lgamma", {x}); });
 
 }  // namespace

@@ -4,12 +4,19 @@ import atexit
 import contextlib
 import importlib.util
 import os
+import weakref
 
 import torch
-from torch.optim.optimizer import register_optimizer_step_post_hook
+from torch.optim.optimizer import (
+    Optimizer,
+    register_optimizer_step_post_hook,
+    register_optimizer_step_pre_hook,
+)
 
 import _systolic_autoload
-from torch_systolic import _C, _decompositions, tpu
+from torch_systolic import _C, _decompositions, _distributed, tpu
+
+_have_stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 
 
 def _installed_file(package: str, name: str) -> str:
@@ -17,6 +24,12 @@ def _installed_file(package: str, name: str) -> str:
     spec = importlib.util.find_spec(package)
     folders = (spec and spec.submodule_search_locations) or []
     return next((path for folder in folders if os.path.exists(path := os.path.join(folder, name))), "")
+
+
+def _begin_step(optimizer: Optimizer, *_: object) -> None:
+    if not torch.compiler.is_compiling() and optimizer not in _have_stepped:
+        _have_stepped.add(optimizer)
+        _C.expect_new_state()
 
 
 def _end_step(*_: object) -> None:
@@ -49,5 +62,7 @@ def register() -> None:
     )
     torch._register_device_module("tpu", tpu)
     torch.utils.generate_methods_for_privateuse1_backend(for_storage=False)
+    _distributed.register()
+    register_optimizer_step_pre_hook(_begin_step)
     register_optimizer_step_post_hook(_end_step)
     atexit.register(_C.shut_down)
