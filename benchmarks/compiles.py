@@ -1,7 +1,7 @@
 """How often changing shapes compile, and what that costs: long generation, and training on random lengths.
 
-Runs in one process with an empty cache, beside PyTorch's CPU eager mode. `--verify` also compiles every program
-for a TPU topology, which makes the cold times meaningless.
+Runs in one process with an empty cache, beside PyTorch's CPU eager mode. `--verify` also compiles every
+program for a TPU topology, which makes the cold times meaningless.
 """
 
 import argparse
@@ -60,9 +60,7 @@ def generation() -> bool:
     cpu, warm = map(statistics.median, zip(*rounds, strict=True))
     agrees = actual == expected and second == generate("cpu", PROMPTS[1], TOKENS // 2)
     print(f"generate, {TOKENS} tokens: {compiles} compiles, and {more} more for a prompt of another length")
-    print(
-        f"  CPU eager {cpu:.1f} s, warm {warm:.1f} s ({warm / cpu:.2f}x), cold {cold:.1f} s ({cold - cpu:+.1f} s)"
-    )
+    print(f"  CPU eager {cpu:.1f} s, warm {warm:.1f} s ({warm / cpu:.2f}x), cold {cold:.1f} s")
     print(f"  the tokens {'are' if agrees else 'ARE NOT'} the CPU's")
     return agrees
 

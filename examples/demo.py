@@ -92,9 +92,9 @@ def main() -> None:
     train(step)
     print("\n3. Compiling that step for a TPU v6e.")
     report(step)
-    stats = torch.tpu.stats()
+    stats, seconds = torch.tpu.stats(), time.perf_counter() - began
     print(
-        f"\n{stats['ops']:,} operators ran as {stats['launches']:,} launches in {time.perf_counter() - began:.0f} s, "
+        f"\n{stats['ops']:,} operators ran as {stats['launches']:,} launches in {seconds:.0f} s, "
         f"with {stats['compiles']} compiles, {stats['disk_hits']} programs from the disk cache and "
         f"{sum(stats['fallbacks'].values())} fallbacks."
     )

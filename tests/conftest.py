@@ -28,7 +28,7 @@ def _fresh_start():
 
 @pytest.fixture
 def start(tmp_path):
-    """Starts a script in a new process, with default settings but for a cache of its own and the given ones."""
+    """Starts a script in a new process, with a cache of its own, the given settings and no others."""
 
     def start(script, prelude="import torch, torch_systolic\n", **settings):
         environment = {name: value for name, value in os.environ.items() if not name.startswith("SYSTOLIC_")}

@@ -1,4 +1,4 @@
-"""Unmodified transformers models follow the CPU. Each check runs small, and under `make test-full` on the real model."""
+"""Unmodified transformers models follow the CPU. `make test-full` runs each check on the real model."""
 
 import contextlib
 import copy

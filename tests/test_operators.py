@@ -1,4 +1,4 @@
-"""Every operator with a lowering agrees with the CPU on PyTorch's own samples. A new lowering is found here."""
+"""Every operator with a lowering agrees with the CPU on PyTorch's own samples."""
 
 import random
 

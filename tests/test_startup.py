@@ -30,7 +30,7 @@ def pci_bus(folder, *devices):
 
 
 def machine(folder, *devices, libtpu=None):
-    """A script's first lines, for a machine with these PCI devices, and a libtpu package with this library."""
+    """A script's first lines, for a machine with these PCI devices, and this library as libtpu."""
     (folder / "libtpu").mkdir()
     (folder / "libtpu" / "__init__.py").touch()
     if libtpu:

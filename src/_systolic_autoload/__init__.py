@@ -1,7 +1,7 @@
 """Runs during every `import torch`, and imports Systolic only where it is wanted.
 
-A registered backend becomes PyTorch's accelerator, which changes programs that never name it. This is a package
-of its own because importing any part of `torch_systolic` registers the device.
+A registered backend becomes PyTorch's accelerator, which changes programs that never name it. This is a
+package of its own because importing any part of `torch_systolic` registers the device.
 """
 
 import os

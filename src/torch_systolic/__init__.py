@@ -1,4 +1,4 @@
-"""A native PyTorch backend for Google's TPUs. Importing this gives the device `"tpu"` and the module `torch.tpu`."""
+"""A native PyTorch backend for Google's TPUs. Importing it gives the device `"tpu"` and `torch.tpu`."""
 
 import torch
 

@@ -1,7 +1,7 @@
 """PyTorch's decompositions, for the operators that have no lowering.
 
-Each is wrapped, on first need, as an operator with the schema of the one that it stands for. The dispatcher then
-converts between C++ and Python values.
+Each is wrapped, on first need, as an operator with the schema of the one that it stands for. The
+dispatcher then converts between C++ and Python values.
 """
 
 import threading

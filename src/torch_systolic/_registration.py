@@ -1,4 +1,4 @@
-"""Makes the device known to PyTorch, through its registration points. Loads no plugin and starts no thread."""
+"""Makes the device known to PyTorch. Loads no plugin and starts no thread."""
 
 import atexit
 import contextlib
@@ -12,6 +12,7 @@ from torch.optim.optimizer import (
     register_optimizer_step_post_hook,
     register_optimizer_step_pre_hook,
 )
+from torch.utils import backend_registration
 
 import _systolic_autoload
 from torch_systolic import _C, _decompositions, _distributed, tpu
@@ -20,7 +21,7 @@ _have_stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 
 
 def _installed_file(package: str, name: str) -> str:
-    """Finds a file of a package without importing it, which for libtpu would print. Empty if there is none."""
+    """A package's file, or an empty path. Does not import the package, since libtpu's would print."""
     spec = importlib.util.find_spec(package)
     folders = (spec and spec.submodule_search_locations) or []
     return next((path for folder in folders if os.path.exists(path := os.path.join(folder, name))), "")
@@ -47,7 +48,7 @@ def register() -> None:
         raise ImportError(
             "Import torch_systolic before the first backward pass: autograd sets up its devices only once."
         )
-    torch.utils.rename_privateuse1_backend("tpu")
+    backend_registration.rename_privateuse1_backend("tpu")
     libraries = [
         os.path.dirname(torch.__file__) + os.sep,
         os.path.dirname(__file__) + os.sep,
@@ -61,7 +62,7 @@ def register() -> None:
         _decompositions.define,
     )
     torch._register_device_module("tpu", tpu)
-    torch.utils.generate_methods_for_privateuse1_backend(for_storage=False)
+    backend_registration.generate_methods_for_privateuse1_backend()
     _distributed.register()
     register_optimizer_step_pre_hook(_begin_step)
     register_optimizer_step_post_hook(_end_step)

@@ -14,9 +14,9 @@ def _cache(action: str) -> None:
     elif action == "clear":
         print(f"Removed {entries} programs ({size / 2**20:.1f} MB) from {directory}")
     else:
-        print(
-            f"directory  {directory}\nprograms   {entries}\nsize       {size / 2**20:.1f} MB of {limit >> 20} MB"
-        )
+        print(f"directory  {directory}")
+        print(f"programs   {entries}")
+        print(f"size       {size / 2**20:.1f} MB of {limit >> 20} MB")
 
 
 def main(argv: Sequence[str] | None = None) -> int:

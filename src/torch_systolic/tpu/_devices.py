@@ -23,7 +23,7 @@ def index_of(device: Device) -> int:
 
 
 def is_available() -> bool:
-    """Always true. A plugin that does not work raises on first use, so no program moves to the CPU unnoticed."""
+    """Always true. A broken plugin raises on first use, so that no program moves to the CPU unnoticed."""
     return True
 
 

@@ -1,4 +1,4 @@
-"""When operators run, and how precisely they multiply. Both hold for all threads. The names are TorchTPU's."""
+"""When operators run, and how precisely they multiply. Both hold for all threads, under TorchTPU's names."""
 
 import contextlib
 import enum
