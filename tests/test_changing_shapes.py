@@ -52,6 +52,7 @@ STEPS = {
     "write": lambda x, w: x.slice_scatter(x[:, 1:-1] * 2, 1, 1, -1),
     "write_strided": lambda x, w: x.slice_scatter(x[:, ::3] + 1, 1, 0, None, 3),
     "tril": lambda x, w: (x @ x.mT).tanh().tril() @ x / x.shape[1],
+    "diagonal": lambda x, w: x * (x @ x.mT).diagonal(0, 1, 2).tanh()[..., None],
     "repeat": lambda x, w: x.repeat(1, 2, 1)[:, 1 : x.shape[1] + 1],
     "loss": lambda x, w: (
         x + F.cross_entropy(x.reshape(-1, 4), x.new_ones(x.shape[:2], dtype=torch.long).view(-1))
@@ -139,6 +140,14 @@ def test_sizes_that_settle_lose_their_padding():
 
     assert [step(rows) for rows in (20, 40, 40)] == [20, 64, 64]
     assert [step(40) for _ in range(40)][-1] == 40
+
+
+def test_sizes_that_settle_one_after_another_compile_little():
+    with counted() as grown:
+        for length in range(40, 52):
+            for _ in range(40):
+                assert torch.ones(length).to("tpu").sqrt().sqrt().sum().item() == length
+    assert grown.programs <= 3
 
 
 def test_padding_is_no_index_error_and_hides_none():

@@ -20,6 +20,9 @@ MISTAKES = {
     "unknown rounding": lambda t: torch.div(t(3), 2, rounding_mode="up"),
     "float condition": lambda t: torch.where(t(3), 1, 2),
     "float mask": lambda t: t(3).masked_fill(t(3), 1),
+    "clamp overflow": lambda t: t(3).byte().clamp(max=100).clamp(max=300),
+    "alpha overflow": lambda t: t(3).char().add(1, alpha=3).add(1, alpha=300),
+    "drawing into a broadcast": lambda t: t(1).expand(3).uniform_(),
     "fill overflow": lambda t: t(3).to(torch.int8).fill_(1000),
     "matmul shapes": lambda t: t(2, 3) @ t(2, 3),
     "matmul dtypes": lambda t: t(2, 2) @ t(2, 2).bfloat16(),
@@ -139,6 +142,15 @@ def test_a_refused_program_spoils_only_what_depends_on_it():
     with pytest.raises(torch.OutOfMemoryError, match="never computed"):
         derived.cpu()
     assert derived.copy_(weight).sum().item() == 18
+
+
+def test_a_program_too_big_for_the_host_is_refused_before_it_runs():
+    weight = torch.ones(3).to("tpu").add_(1)
+    huge = torch.zeros(10**7, 10**7, device="tpu")
+    with pytest.raises(torch.OutOfMemoryError, match="smaller batch"):
+        torch.tpu.synchronize()
+    assert weight.tolist() == [2, 2, 2]
+    del huge
 
 
 def test_the_fallback_is_an_error_on_request():

@@ -193,6 +193,30 @@ def test_a_loop_that_uploads_much_is_cut_before_it_holds_much():
     assert total.item() == 80
 
 
+def test_discarded_work_does_not_hide_uploads():
+    total, batch = torch.zeros((), device="tpu"), torch.ones(2 << 20)
+    torch.tpu.reset_peak_memory_stats()
+    before = torch.tpu.memory_allocated()
+    for _ in range(70):
+        total += batch.to("tpu").mean()
+        for _ in range(1500):
+            total.neg()
+    assert torch.tpu.max_memory_allocated() - before <= 34 * batch.nbytes
+
+
+def test_a_loop_with_two_accumulators_holds_little():
+    x = torch.ones(100_000).to("tpu")
+    total, peaks = x.new_zeros(()), x.new_zeros(())
+    torch.tpu.reset_peak_memory_stats()
+    before = torch.tpu.memory_allocated()
+    for _ in range(400):
+        x = x.abs()
+        total += x.mean()
+        peaks += x.max()
+    assert (total.item(), peaks.item()) == (400, 400)
+    assert torch.tpu.max_memory_allocated() - before < 5 * x.nbytes
+
+
 def test_identical_layers_share_one_executable():
     def model(device, depth):
         torch.manual_seed(0)

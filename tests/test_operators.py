@@ -1,6 +1,7 @@
 """Every operator with a lowering agrees with the CPU on PyTorch's own samples."""
 
 import random
+from fnmatch import fnmatch
 
 import pytest
 import torch
@@ -41,6 +42,15 @@ UNDEFINED = {
 }
 
 
+KNOWN_FAILURES = {
+    "unique-*": "with a dim, it falls back",
+    "nn.functional.embedding-bfloat16": "with max_norm, it falls back",
+    "nn.functional.conv_transpose[23]d-bfloat16": "the CPU accumulates in bfloat16",
+    "topk-bfloat16": "the order of ties is unspecified",
+    "topk-int64": "the order of ties is unspecified",
+}
+
+
 def is_covered(op):
     base = op.name.split(".")[-1]
     return (
@@ -51,8 +61,12 @@ def is_covered(op):
 
 
 def entries(dtype):
-    chosen = [op for op in op_db if is_covered(op) and dtype in op.supported_dtypes("cpu")]
-    return [pytest.param(op, dtype, id=f"{op.full_name}-{str(dtype)[6:]}") for op in chosen]
+    for op in op_db:
+        if is_covered(op) and dtype in op.supported_dtypes("cpu"):
+            name = f"{op.full_name}-{str(dtype).removeprefix('torch.')}"
+            reasons = [why for pattern, why in KNOWN_FAILURES.items() if fnmatch(name, pattern)]
+            marks = [pytest.mark.xfail(reason=why, strict=True) for why in reasons]
+            yield pytest.param(op, dtype, id=name, marks=marks)
 
 
 def twin(tensor):
@@ -94,7 +108,7 @@ def compare(op, dtype, most):
     )
 
 
-@pytest.mark.parametrize(("op", "dtype"), entries(torch.float32))
+@pytest.mark.parametrize(("op", "dtype"), list(entries(torch.float32)))
 def test_a_few_samples(op, dtype):
     compare(op, dtype, most=4)
 

@@ -1,7 +1,9 @@
 """Views, aliasing and storages behave as on the CPU."""
 
 import copy
+import functools
 import io
+import pickle
 import random
 
 import pytest
@@ -190,14 +192,18 @@ def test_moving_a_module_keeps_tied_weights_tied():
     assert model.to("cpu")[1].weight is model[0].weight
 
 
-def through_a_file(tensors):
+def through_a_file(tensors, **options):
     file = io.BytesIO()
-    torch.save(tensors, file)
+    torch.save(tensors, file, **options)
     file.seek(0)
     return torch.load(file)
 
 
-@pytest.mark.parametrize("duplicate", [through_a_file, copy.deepcopy])
+@pytest.mark.parametrize(
+    "duplicate",
+    [through_a_file, functools.partial(through_a_file, _use_new_zipfile_serialization=False), copy.deepcopy],
+    ids=["saved", "saved without zip", "deepcopy"],
+)
 def test_saved_and_copied_tensors_keep_values_and_aliasing(duplicate):
     x = torch.arange(12.0, device="tpu").view(3, 4) + 1
     whole, column = duplicate([x, x[:, 1]])
@@ -205,6 +211,16 @@ def test_saved_and_copied_tensors_keep_values_and_aliasing(duplicate):
     assert whole.device == x.device
     assert whole.tolist() == [[1, 0, 3, 4], [5, 0, 7, 8], [9, 0, 11, 12]]
     assert x[0].tolist() == [1, 2, 3, 4]
+
+
+def test_pickling():
+    x = pickle.loads(pickle.dumps(torch.arange(3, device="tpu") + 1))
+    assert (x.is_tpu, x.tolist()) == (True, [1, 2, 3])
+
+
+def test_an_output_that_is_resized_gets_the_results_strides():
+    x = torch.ones(2, 3, device="tpu")
+    assert torch.add(x.t(), 1, out=x.new_empty(0)).stride() == (1, 3)
 
 
 def test_an_upload_takes_the_values_of_that_moment():

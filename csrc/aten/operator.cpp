@@ -74,11 +74,13 @@ uint64_t bits_of(const c10::IValue& argument, const Recipe::Input& input) {
 }
 
 // Readies an argument for being written, with the CPU's checks.
-void prepare_target(const at::Tensor& target, const Recipe::Output& output, const hlo::Dims& dims,
-                    Arguments arguments, bool is_elementwise) {
-  if (output.is_out) at::native::resize_output(target, dims);
+void prepare_target(const Recipe::Output& output, Arguments arguments, bool is_elementwise) {
+  const at::Tensor& target = output.place.in(arguments).toTensor();
+  if (output.geometry && at::native::resize_output(target, output.geometry->sizes)) {
+    target.unsafeGetTensorImpl()->set_sizes_and_strides(output.geometry->sizes, output.geometry->strides);
+  }
+  if (output.refuses_overlap) at::assert_no_internal_overlap(target);
   if (!is_elementwise) return;
-  at::assert_no_internal_overlap(target);
   for_each_tensor(arguments,
                   [&](const at::Tensor& other, int, int) { at::assert_no_partial_overlap(target, other); });
 }
@@ -122,19 +124,16 @@ void Operator::record(const Recipe& recipe, c10::Stack& stack, graph::Graph& gra
                                          node.arrays.size(), recipe.device));
     }
   }
-  const hlo::Function& function = recipe.kernel->function;
-  for (size_t i = 0; i < recipe.outputs.size(); ++i) {
-    if (const Recipe::Output& output = recipe.outputs[i]; !output.geometry) {
-      prepare_target(output.place.in(arguments).toTensor(), output, function.types[function.results[i]].dims,
-                     arguments, overload_.lowering.style == lowering::Style::Pointwise);
-    }
+  for (const Recipe::Output& output : recipe.outputs) {
+    if (!output.is_new())
+      prepare_target(output, arguments, overload_.lowering.style == lowering::Style::Pointwise);
   }
 
   c10::SmallVector<graph::ArrayRef, 4> arrays;
   graph.record(std::move(node), [&](const graph::ArrayRef& array) { arrays.push_back(array); });
   c10::SmallVector<at::Tensor, 4> tensors;
   for (size_t i = 0; i < arrays.size(); ++i) {
-    if (const Recipe::Output& output = recipe.outputs[i]; output.geometry) {
+    if (const Recipe::Output& output = recipe.outputs[i]; output.is_new()) {
       tensors.emplace_back(new_tensor(output.geometry, std::move(arrays[i]), recipe.device));
     } else {
       write(tensors.emplace_back(output.place.in(arguments).toTensor()), std::move(arrays[i]));

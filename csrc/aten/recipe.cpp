@@ -21,9 +21,11 @@ bool is_number(const c10::IValue& argument) {
          argument.isUnsigned();
 }
 
-bool is_selector(const c10::Argument& parameter) {
-  return parameter.name() == "condition" || parameter.name() == "mask";
+bool is_among(std::string_view name, std::initializer_list<std::string_view> names) {
+  return std::ranges::count(names, name);
 }
+
+bool is_selector(const c10::Argument& parameter) { return is_among(parameter.name(), {"condition", "mask"}); }
 
 bool is_written(const c10::Argument& parameter) {
   return parameter.alias_info() && parameter.alias_info()->isWrite();
@@ -107,7 +109,7 @@ class Deriver final : public lowering::Context {
         std::ranges::find_if(tensors_, [&](const auto& tensor) { return tensor.first.is(argument); });
     require(found != tensors_.end() && value.type() == argument.type(),
             "an argument cannot take what is written to it");
-    recipe_.outputs.push_back({nullptr, found->second, false});
+    recipe_.outputs.push_back({nullptr, found->second});
     outputs_.push_back(value);
   }
 
@@ -157,10 +159,19 @@ class Deriver final : public lowering::Context {
                              : real.to(dtype);
   }
 
-  // A number among an elementwise operator's operands. Arithmetic takes it unrounded, and comparisons
-  // rounded.
+  // The CPU rounds a number to the operands' 16-bit type, unless it is a factor.
+  DType number_dtype(int index) const {
+    bool is_factor =
+        is_among(overload_.lowered.schema().name(), {"aten::mul", "aten::div", "aten::floor_divide"}) ||
+        is_among(schema_.arguments()[index].name(), {"value", "weight", "scale", "negative_slope"});
+    return is_factor ? widened(*promoted_) : *promoted_;
+  }
+
+  // A number among an elementwise operator's operands.
   Value promoted_number(Place place) {
-    return widen(number(place, result_dtype_ == DType::Bool ? *promoted_ : widened(*promoted_), false));
+    bool must_fit = !place.in(arguments_).isTensor() &&
+                    is_among(schema_.arguments()[place.argument].name(), {"alpha", "min", "max"});
+    return widen(number(place, number_dtype(place.argument), must_fit));
   }
 
   Value lower_tensor(Place place) {
@@ -176,8 +187,7 @@ class Deriver final : public lowering::Context {
     tensors_.emplace_back(value, place);
     if (!promotes) return value;
     // A tensor with no dimensions is taken as a number is.
-    return widen(tensor.dim() == 0 && result_dtype_ != DType::Bool ? value.to(widened(*promoted_))
-                                                                   : value.to(*promoted_));
+    return widen(value.to(tensor.dim() == 0 ? number_dtype(place.argument) : *promoted_));
   }
 
   lowering::Argument lower_number(int index) {
@@ -190,7 +200,10 @@ class Deriver final : public lowering::Context {
       if (promoted_) return promoted_number({index});
       scalar.as = [this, index](DType dtype) {
         Value& value = scalars_[{index, dtype}];
-        return value = value ? value : number({index}, dtype, true);
+        // The CPU lets a single float overflow to infinity.
+        bool may_overflow =
+            is_float(dtype) && operands_[0].isTensor() && operands_[0].toTensor().numel() == 1;
+        return value = value ? value : number({index}, dtype, !may_overflow);
       };
     } else {
       scalar.as = [value = number_of(argument)](DType dtype) { return hlo::constant(value, dtype); };
@@ -217,10 +230,11 @@ class Deriver final : public lowering::Context {
   }
 
   void place_result(Value result, const c10::Argument& declared) {
+    c10::DimVector strides = result_strides(overload_.lowering.style, operands_, result.dims());
+    auto geometry =
+        std::make_shared<const device::Geometry>(to_torch(result.dtype()), result.dims(), strides, 0);
     if (!declared.alias_info()) {
-      c10::DimVector strides = result_strides(overload_.lowering.style, operands_, result.dims());
-      recipe_.outputs.push_back(
-          {std::make_shared<const device::Geometry>(to_torch(result.dtype()), result.dims(), strides, 0)});
+      recipe_.outputs.push_back({geometry});
       return outputs_.push_back(result);
     }
     auto parameter = std::ranges::find_if(schema_.arguments(), [&](const c10::Argument& each) {
@@ -233,7 +247,9 @@ class Deriver final : public lowering::Context {
     require(target.scalar_type() == dtype || (c10::canCast(dtype, target.scalar_type()) &&
                                               (promoted_ || cpu_accepts_shapes(overload_.op, arguments_))),
             "the result cannot be cast to the output's dtype");
-    recipe_.outputs.push_back({nullptr, place, parameter->is_out()});
+    bool fills = is_among(schema_.name(), {"aten::zero_", "aten::fill_", "aten::masked_fill_",
+                                           "aten::index_fill_", "aten::_index_put_impl_"});
+    recipe_.outputs.push_back({parameter->is_out() ? geometry : nullptr, place, !fills});
     outputs_.push_back(result.to(to_hlo(target.scalar_type())));
   }
 

@@ -32,9 +32,12 @@ struct Recipe {
     bool must_fit;     // Whether a number that `dtype` cannot hold is an error.
   };
   struct Output {
-    std::shared_ptr<const device::Geometry> geometry;  // For a new tensor.
-    Place place;                                       // For an argument that is written.
-    bool is_out;                                       // Whether that is resized to fit.
+    std::shared_ptr<const device::Geometry>
+        geometry;      // For a new tensor, or an out= argument that is resized.
+    Place place = {};  // The argument that is written, if any.
+    bool refuses_overlap = false;
+
+    bool is_new() const { return place.argument < 0; }
   };
 
   std::string refusal;  // If not empty, why the lowering does not take this signature.

@@ -34,6 +34,8 @@ void register_operators() {
   register_foreach_kernels(library);
   register_lowerings(library);
   register_attention();
+  register_autocast_kernels(new_library("aten", c10::DispatchKey::AutocastPrivateUse1));
+  new_library("_", c10::DispatchKey::AutocastPrivateUse1).fallback(torch::CppFunction::makeFallthrough());
   for (torch::Library* each : {&library, &new_library("aten", c10::DispatchKey::AutogradPrivateUse1)}) {
     each->impl("_has_compatible_shallow_copy_type", TORCH_FN(can_swap_data));
   }

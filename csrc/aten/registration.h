@@ -14,6 +14,7 @@ void register_copy_kernels(torch::Library& library);
 void register_data_dependent_kernels(torch::Library& library);
 void register_foreach_kernels(torch::Library& library);
 void register_lowerings(torch::Library& library);
+void register_autocast_kernels(torch::Library& library);
 void register_attention();
 
 }  // namespace systolic::aten

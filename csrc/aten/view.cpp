@@ -121,6 +121,8 @@ std::optional<Path> find_path(const Geometry& region, const Geometry& view) {
   }
   Dims dims = pick(dims_of(region.sizes), memory_order(region));
   if (auto path = path_within(dims, axes, relative_offset(region, view))) return path;
+  // A stride across dimensions, as a diagonal has, would tie the program to their sizes.
+  if (!axes.empty() && axes.back().stride > 1) return std::nullopt;
   return path_within({product(dims)}, axes, relative_offset(region, view));
 }
 

@@ -1,5 +1,5 @@
 // Sizes, strides and an offset as StableHLO. A view becomes slices, reshapes, a transpose and a broadcast
-// where it can, keeping the dimensions of what it views, and a gather where its elements overlap.
+// where it can, keeping the dimensions of what it views, and a gather where it cannot.
 #pragma once
 
 #include "device/contents.h"

@@ -41,24 +41,20 @@ void register_backend(int tpu_chips, std::string libtpu, std::string cpu_plugin,
   aten::register_operators();
 }
 
-void cut() {
+template <void (graph::Graph::*action)()>
+void on_each_graph() {
   if (pjrt::in_forked_child()) return;
-  for (graph::Graph* graph : graph::Graph::all()) graph->cut();
-}
-
-void expect_new_state() {
-  for (graph::Graph* graph : graph::Graph::all()) graph->expect_new_state();
+  for (graph::Graph* graph : graph::Graph::all()) (graph->*action)();
 }
 
 void shut_down() {
-  if (pjrt::in_forked_child()) return;
-  for (graph::Graph* graph : graph::Graph::all()) graph->abandon();
-  runtime::drain_pool();
+  on_each_graph<&graph::Graph::abandon>();
+  if (!pjrt::in_forked_child()) runtime::drain_pool();
 }
 
 // What was recorded under one mode runs under it.
 void set_mode(int mode) {
-  cut();
+  on_each_graph<&graph::Graph::cut>();
   graph::mode = static_cast<graph::Mode>(mode);
 }
 
@@ -122,8 +118,9 @@ PYBIND11_MODULE(_C, module) {
   define<pjrt::in_forked_child>(module, "in_forked_child");
   define<device_kind>(module, "device_kind");
   define<default_generator>(module, "default_generator");
-  define<cut>(module, "cut");
-  define<expect_new_state>(module, "expect_new_state");
+  define<on_each_graph<&graph::Graph::cut>>(module, "cut");
+  define<on_each_graph<&graph::Graph::end_step>>(module, "end_step");
+  define<on_each_graph<&graph::Graph::expect_new_state>>(module, "expect_new_state");
   define<shut_down>(module, "shut_down");
   define<get_mode>(module, "get_mode");
   define<set_mode>(module, "set_mode");

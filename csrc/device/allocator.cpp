@@ -2,6 +2,7 @@
 
 #include <c10/core/CachingDeviceAllocator.h>
 #include <c10/core/impl/alloc_cpu.h>
+#include <pthread.h>
 
 #include <map>
 
@@ -11,7 +12,39 @@
 namespace systolic::device {
 namespace {
 
-void delete_contents(void* contents) { delete static_cast<Contents*>(contents); }
+// Every storage's contents, so that they can be found by address. Pickling does that, and nothing that is
+// hot.
+class Directory {
+ public:
+  static void add(Contents* contents) {
+    std::lock_guard lock(mutex_);
+    contents->older = std::exchange(newest_, contents);
+    if (contents->older) contents->older->newer = contents;
+  }
+  static void remove(Contents* contents) {
+    std::lock_guard lock(mutex_);
+    (contents->newer ? contents->newer->older : newest_) = contents->older;
+    if (contents->older) contents->older->newer = contents->newer;
+  }
+  static Contents* find(const void* address) {
+    std::lock_guard lock(mutex_);
+    Contents* contents = newest_;
+    while (contents && contents->address != reinterpret_cast<uint64_t>(address)) contents = contents->older;
+    return contents;
+  }
+
+ private:
+  static inline std::mutex mutex_;
+  static inline Contents* newest_ = nullptr;
+  // A forked child frees tensors too.
+  static inline const int guards_forks_ =
+      pthread_atfork([] { mutex_.lock(); }, [] { mutex_.unlock(); }, [] { mutex_.unlock(); });
+};
+
+void delete_contents(void* contents) {
+  Directory::remove(static_cast<Contents*>(contents));
+  delete static_cast<Contents*>(contents);
+}
 
 // Addresses that no processor can map, so that code which mistakes one for memory cannot corrupt any.
 uint64_t new_address(size_t bytes) {
@@ -23,6 +56,7 @@ uint64_t new_address(size_t bytes) {
 c10::DataPtr new_data(size_t bytes, c10::DeviceIndex device) {
   auto* contents = new Contents;
   contents->address = new_address(bytes);
+  Directory::add(contents);
   return {bytes ? reinterpret_cast<void*>(contents->address) : nullptr,
           contents,
           delete_contents,
@@ -118,8 +152,9 @@ void resize_storage(const c10::Storage& storage, size_t bytes) {
 
 Contents& contents_of(const c10::Storage& storage) {
   auto* contents = storage.data_ptr().cast_context<Contents>(delete_contents);
+  if (!contents) contents = Directory::find(storage.data());
   TORCH_CHECK(contents,
-              "A storage on the \"tpu\" device cannot be made from an address, or from a slice of another.");
+              "A storage on the \"tpu\" device can be made only from the address where another begins.");
   return *contents;
 }
 

@@ -42,8 +42,9 @@ struct Contents {
   void replace(std::span<Region> old, Region region);
 
   std::mutex mutex;
-  Regions regions;       // In order.
-  uint64_t address = 0;  // What data_ptr() says. It is never dereferenced.
+  Regions regions;                              // In order.
+  Contents *older = nullptr, *newer = nullptr;  // The allocator's list.
+  uint64_t address = 0;                         // What data_ptr() says. It is never dereferenced.
 };
 
 }  // namespace systolic::device

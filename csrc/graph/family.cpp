@@ -18,6 +18,13 @@ std::vector<uint64_t> Family::observe(const hlo::Dims& numbers) {
   return marks_;
 }
 
+bool Family::grants_exact(int64_t uses) {
+  std::lock_guard lock(mutex_);
+  if (uses < uses_before_exact_) return false;
+  uses_before_exact_ *= 2;
+  return true;
+}
+
 int64_t Family::count_use(uint64_t cut) {
   std::lock_guard lock(mutex_);
   return uses_ += std::exchange(last_cut_, cut) != cut;

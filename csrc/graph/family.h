@@ -16,6 +16,9 @@ class Family {
 
   // Counts the cuts that have used any member, and returns the count.
   int64_t count_use(uint64_t cut);
+  // Whether a padded member that so many cuts have used should get an exact program. Each yes doubles the
+  // number that the next one takes, so sizes that settle one after another still cost few compiles.
+  bool grants_exact(int64_t uses);
 
  private:
   std::mutex mutex_;
@@ -23,6 +26,7 @@ class Family {
   std::vector<uint64_t> marks_;
   uint64_t last_cut_ = 0;
   int64_t uses_ = 0;
+  int64_t uses_before_exact_ = 32;
 };
 
 }  // namespace systolic::graph

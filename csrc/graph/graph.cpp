@@ -78,13 +78,13 @@ void Graph::append(Node node) {
   if (pending_.size() >= kMostPendingNodes || uploaded_bytes_ >= kMostPendingUploads) is_overfull_ = true;
 }
 
-void Graph::cut_locked(bool whole) {
+void Graph::cut_locked(Cause cause) {
   std::vector<Node> nodes;
-  bool holds_much_data = false;
+  int64_t uploaded = 0;
   {
     std::lock_guard lock(pending_mutex_);
     nodes.swap(pending_);
-    holds_much_data = std::exchange(uploaded_bytes_, 0) >= kMostPendingUploads;
+    uploaded = std::exchange(uploaded_bytes_, 0);
     is_overfull_ = false;
   }
   // What does not run goes back, ahead of whatever other threads have recorded meanwhile.
@@ -96,13 +96,16 @@ void Graph::cut_locked(bool whole) {
   try {
     drop_dead(nodes);
     std::vector<size_t> ends;
-    if (whole) {
+    if (cause != Cause::Overflow) {
       cut_since_backward_ = true;
       expects_state_ = false;
-      group_chains(nodes);
+      if (cause == Cause::EndOfStep) group_chains(nodes);
       ends = program_ends(nodes);
-    } else if (holds_much_data || nodes.size() >= kMostPendingNodes / 2) {
+    } else if (uploaded >= kMostPendingUploads || nodes.size() >= kMostPendingNodes / 2) {
       ends = iteration_ends(nodes);
+    } else {
+      std::lock_guard lock(pending_mutex_);
+      uploaded_bytes_ += uploaded;
     }
     executor_.run(nodes, ends, mode != Mode::Fused);
   } catch (...) {
@@ -114,32 +117,37 @@ void Graph::cut_locked(bool whole) {
 
 void Graph::settle_now() {
   Running running(*this);
-  cut_locked(mode != Mode::Fused);
+  cut_locked(mode == Mode::Fused ? Cause::Overflow : Cause::Need);
   if (mode == Mode::Blocking) executor_.stream().wait(/*for_all=*/true);
 }
 
 void Graph::cut() {
   Running running(*this);
-  cut_locked(true);
+  cut_locked(Cause::Need);
+}
+
+void Graph::end_step() {
+  Running running(*this);
+  cut_locked(Cause::EndOfStep);
 }
 
 void Graph::end_backward(const std::string& line) {
   if (!cut_since_backward_) {
     Running running(*this, [&] { return line; });
-    cut_locked(true);
+    cut_locked(Cause::Need);
   }
   cut_since_backward_ = false;
 }
 
 void Graph::synchronize() {
   Running running(*this);
-  cut_locked(true);
+  cut_locked(Cause::Need);
   executor_.stream().wait(/*for_all=*/true);
 }
 
 bool Graph::is_idle() {
   Running running(*this);
-  cut_locked(true);
+  cut_locked(Cause::Need);
   return executor_.stream().is_idle();
 }
 
@@ -169,7 +177,7 @@ ArrayRef Graph::upload(const std::byte* data, hlo::Type type) {
 
 decltype(Array::state) Graph::computed(const ArrayRef& array) {
   Running running(*this);
-  if (std::holds_alternative<Array::Pending>(array->state)) cut_locked(true);
+  if (std::holds_alternative<Array::Pending>(array->state)) cut_locked(Cause::Need);
   executor_.stream().wait(/*for_all=*/false);
   if (const auto* failure = std::get_if<Array::Failed>(&array->state)) {
     fail((*failure)->fault(), "This tensor was never computed, because of an earlier error. {}",

@@ -48,6 +48,8 @@ class Graph {
   ArrayRef copy(const ArrayRef& array, Graph& to);
 
   void cut();
+  // Cuts after an optimizer's step.
+  void end_step();
   // Until the next cut, zeros are uploaded rather than recorded. An optimizer's first step, which makes its
   // state, is then the same program as its later ones.
   void expect_new_state() { expects_state_ = true; }
@@ -60,11 +62,12 @@ class Graph {
 
  private:
   class Running;
+  enum class Cause { Need, EndOfStep, Overflow };
 
   explicit Graph(int device) : device_(device), executor_(device) {}
   void append(Node node);
   void settle_now();
-  void cut_locked(bool whole);
+  void cut_locked(Cause cause);
   decltype(Array::state) computed(const ArrayRef& array);
 
   const int device_;

@@ -8,9 +8,6 @@
 namespace systolic::graph {
 namespace {
 
-// Padded sizes get their own program once this many cuts have used them, if they are most of what is run.
-constexpr int64_t kUsesBeforeExact = 32;
-
 // What is known of the segments with one fingerprint.
 struct History {
   std::mutex mutex;
@@ -69,8 +66,9 @@ Planned Planner::plan(const Segment& segment) {
   if (family && std::exchange(history->last_cut, cut_) != cut_) {
     int64_t family_uses = family->count_use(cut_);
     if (history->uses++ == 0) history->family_uses_before = family_uses;
-    if (history->uses >= kUsesBeforeExact && history->plan && history->plan->is_padded &&
-        4 * history->uses > family_uses - history->family_uses_before) {
+    if (history->plan && history->plan->is_padded &&
+        4 * history->uses > family_uses - history->family_uses_before &&
+        family->grants_exact(history->uses)) {
       history->wants_exact = true;
       history->plan = nullptr;
     }

@@ -9,7 +9,6 @@ namespace {
 // Cutting costs fusion across the cut, and a launch. These say when the compile time saved is worth it.
 constexpr size_t kFewestRepeats = 8;
 constexpr size_t kShortestStretch = 400;
-constexpr size_t kShortestElementwiseStretch = 1024;
 constexpr size_t kSmallestProgram = 32;
 constexpr size_t kSmallestElementwiseProgram = 128;
 
@@ -46,8 +45,7 @@ std::vector<size_t> likely_periods(const std::vector<uint64_t>& tokens) {
 // The longest stretch that repeats at least `fewest` times and is worth cutting.
 Repeat longest_repeat(std::span<const Node> nodes, size_t fewest) {
   Repeat best;
-  if (nodes.size() < kShortestStretch || (nodes.size() < kShortestElementwiseStretch && !contracts(nodes)))
-    return best;
+  if (nodes.size() < kShortestStretch) return best;
   std::vector<uint64_t> tokens;
   for (const Node& node : nodes) tokens.push_back(node.kernel->form.word());
   for (size_t period : likely_periods(tokens)) {
@@ -55,10 +53,9 @@ Repeat longest_repeat(std::span<const Node> nodes, size_t fewest) {
       if (i + period < tokens.size() && tokens[i] == tokens[i + period]) continue;
       Repeat found{begin, i + period, period};
       begin = i + 1;
-      if (found.length() <= best.length() || found.length() < std::max(fewest * period, kShortestStretch))
-        continue;
-      if (found.length() >= kShortestElementwiseStretch || contracts(nodes.subspan(found.begin, period)))
+      if (found.length() > best.length() && found.length() >= std::max(fewest * period, kShortestStretch)) {
         best = found;
+      }
     }
   }
   return best;
@@ -130,7 +127,7 @@ void group_chains(std::vector<Node>& nodes) {
   auto last_heavy =
       std::find_if(nodes.rbegin(), nodes.rend(), [](const Node& node) { return node.kernel->contracts; });
   std::span<Node> tail(last_heavy.base(), nodes.end());
-  if (tail.size() < kShortestElementwiseStretch) return;
+  if (tail.size() < kShortestStretch) return;
 
   uint64_t pass = new_pass();
   std::vector<char> is_used(tail.size()), is_placed(tail.size());

@@ -43,7 +43,8 @@ POINTWISE("gelu_backward", [](Value grad, Value x, const std::string& approximat
 Value shifted(Value x, const Dims& dims, bool half_to_float) {
   require_floats({x});
   require(!half_to_float, "softmax with half to float conversion is not supported");
-  return widen(x) - amax(widen(x), dims, true);
+  Value wide = widen(x);
+  return below(wide, amax(wide, dims, true));
 }
 
 LOWER("_softmax", [](Value x, Dims dim, bool half_to_float) {

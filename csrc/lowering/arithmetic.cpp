@@ -35,7 +35,8 @@ POINTWISE("mul.Tensor mul.Scalar", [](Value a, Value b) { return a * b; });
 POINTWISE("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode",
           [](Value a, Value b, const std::string& mode) {
             if (mode.empty()) return a / b;
-            return mode == "floor" ? floor_divide(a, b) : trunc(a / divisor(b));
+            if (mode == "floor") return floor_divide(a, b);
+            return trunc(widen((a / divisor(b)).to(Context::current().common_dtype())));
           });
 POINTWISE("floor_divide floor_divide.Scalar", floor_divide);
 POINTWISE("fmod.Tensor fmod.Scalar", [](Value a, Value b) { return a % divisor(b); });

@@ -22,7 +22,7 @@ class Attention {
     // A query that may see no key gives zeros.
     Value peak = amax(scores, {4}, true), is_blind = peak == -INFINITY;
     peak = select(is_blind, 0, peak);
-    Value unscaled = exp(scores - peak), total = select(is_blind, 1, sum(unscaled, {4}, true));
+    Value unscaled = exp(below(scores, peak)), total = select(is_blind, 1, sum(unscaled, {4}, true));
     weights = unscaled / total;
     logsumexp = reshape(log(total) + peak, without(query.dims(), {3}));
   }

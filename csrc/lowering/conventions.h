@@ -20,6 +20,8 @@ Value sum(Value x, const Dims& dims, bool keep = false);
 Value mean(Value x, const Dims& dims, bool keep = false);
 Value amax(Value x, const Dims& dims, bool keep = false);
 inline Value sum(Value x) { return sum(x, range(0, x.rank())); }
+// `x - peak`, but exactly zero at the peak even if XLA fuses a product in `x` into the subtraction.
+inline Value below(Value x, Value peak) { return select(x == peak, peak - peak, x - peak); }
 // Undoes a broadcast from `dims`.
 Value sum_to(Value x, const Dims& dims);
 // Combines (value, index) pairs into the largest or smallest. NaN wins, and then the lowest index.

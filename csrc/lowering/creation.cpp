@@ -18,8 +18,8 @@ LOWER("arange.start_out", [](Number start, Number end, Number step, Value out) {
               (end.real() - start.real()) * step.real() >= 0,
           "the range has no end");
   auto count = static_cast<int64_t>(steps);
-  if (dtype == DType::I64 && start.real() == std::trunc(start.real()) &&
-      end.real() == std::trunc(end.real()) && step.real() == std::trunc(step.real())) {
+  if (dtype == DType::I64) {
+    require(step.integer() != 0, "step must be nonzero");
     count =
         (end.integer() - start.integer() + step.integer() - (step.integer() > 0 ? 1 : -1)) / step.integer();
   }

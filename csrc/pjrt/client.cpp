@@ -80,9 +80,19 @@ Executable Client::compile(const std::string& text) const {
                  .executable);
 }
 
-std::string Client::serialize(const Executable& executable) const {
-  auto inner = own(
+Owned<PJRT_Executable> Client::unloaded(const Executable& executable) const {
+  return own(
       PJRT_CALL(plugin_, LoadedExecutable_GetExecutable, .loaded_executable = executable.get()).executable);
+}
+
+int64_t Client::memory_needed(const Executable& executable) const {
+  auto stats =
+      PJRT_CALL(plugin_, Executable_GetCompiledMemoryStats, .executable = unloaded(executable).get());
+  return stats.temp_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes;
+}
+
+std::string Client::serialize(const Executable& executable) const {
+  auto inner = unloaded(executable);
   auto made = PJRT_CALL(plugin_, Executable_Serialize, .executable = inner.get());
   std::unique_ptr<PJRT_SerializedExecutable, void (*)(PJRT_SerializedExecutable*)> owner(
       made.serialized_executable, made.serialized_executable_deleter);

@@ -37,6 +37,8 @@ class Client {
   Buffer copy(PJRT_Buffer* buffer, int device) const;
 
   Executable compile(const std::string& text) const;
+  // The bytes that a run allocates.
+  int64_t memory_needed(const Executable& executable) const;
   std::string serialize(const Executable& executable) const;
   Executable deserialize(std::string_view bytes) const;
 
@@ -52,6 +54,8 @@ class Client {
   Owned<T> own(T* handle) const {
     return {handle, {&plugin_}};
   }
+
+  Owned<PJRT_Executable> unloaded(const Executable& executable) const;
 
   const Plugin& plugin_;
   PJRT_Client* client_;

@@ -24,7 +24,7 @@ std::string boolean(bool value) { return number_field(2, value); }
 
 }  // namespace
 
-std::string compile_options(std::string_view /*platform*/) {
+std::string compile_options(std::string_view platform) {
   constexpr int kBuildOptions = 3, kPortable = 4, kDeviceOrdinal = 1, kReplicas = 4, kPartitions = 5;
   std::string options =
       bytes_field(kBuildOptions, number_field(kDeviceOrdinal, -1) + number_field(kReplicas, 1) +
@@ -32,6 +32,8 @@ std::string compile_options(std::string_view /*platform*/) {
       number_field(kPortable, true);
   // Otherwise XLA drops the roundings to 16 bits that PyTorch makes.
   options += flag("xla_allow_excess_precision", boolean(false));
+  // Otherwise a maximum loses NaNs.
+  if (platform == "cpu") options += flag("xla_cpu_enable_fast_min_max", boolean(false));
   return options;
 }
 

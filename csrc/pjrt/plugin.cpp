@@ -62,6 +62,7 @@ void Plugin::raise(PJRT_Error* error) const {
   std::string text(message.message, message.message_size);
   PJRT_Error_GetCode_Args code{.struct_size = PJRT_Error_GetCode_Args_STRUCT_SIZE, .error = error};
   bool exhausted = !api_->PJRT_Error_GetCode(&code) && code.code == PJRT_Error_Code_RESOURCE_EXHAUSTED;
+  exhausted |= text.find("Out of memory") != std::string::npos;  // The CPU plugin gives it no such code.
   PJRT_Error_Destroy_Args destroy{.struct_size = PJRT_Error_Destroy_Args_STRUCT_SIZE, .error = error};
   api_->PJRT_Error_Destroy(&destroy);
   throw Error(exhausted ? Fault::OutOfMemory : Fault::Runtime, text);

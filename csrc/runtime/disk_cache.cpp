@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "base/host.h"
+#include "runtime/pool.h"
 
 namespace systolic::runtime {
 namespace {
@@ -70,7 +71,7 @@ class Lock {
   explicit Lock(fs::path path) : path_(std::move(path)), file_(path_, O_RDWR | O_CREAT) {
     auto deadline = std::chrono::steady_clock::now() + kLongestCompile;
     while (file_ && flock(file_.fd(), LOCK_EX | LOCK_NB) != 0 && errno == EWOULDBLOCK &&
-           std::chrono::steady_clock::now() < deadline) {
+           std::chrono::steady_clock::now() < deadline && !is_draining()) {
       std::this_thread::sleep_for(5ms);
     }
   }

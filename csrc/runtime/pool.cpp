@@ -15,6 +15,7 @@ struct Pool {
   std::condition_variable idle;
   std::deque<std::function<void()>> jobs;
   int workers = 0;
+  std::atomic<bool> is_draining = false;
 };
 
 Pool& pool = *new Pool;
@@ -49,7 +50,10 @@ void submit(std::function<void()> job) {
   }
 }
 
+bool is_draining() { return pool.is_draining; }
+
 void drain_pool() {
+  pool.is_draining = true;
   std::unique_lock lock(pool.mutex);
   pool.jobs.clear();
   pool.idle.wait(lock, [] { return pool.workers == 0; });

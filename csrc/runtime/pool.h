@@ -14,6 +14,8 @@ void submit(std::function<void()> job);
 
 // Drops the jobs that have not begun and waits for the others. A plugin must not be compiling at exit.
 void drain_pool();
+// Whether that has begun. A job should then stop waiting for other processes.
+bool is_draining();
 
 template <class Job>
 auto in_background(Job job) {

@@ -1,5 +1,7 @@
 #include "runtime/program.h"
 
+#include <sys/sysinfo.h>
+
 #include <filesystem>
 #include <fstream>
 #include <utility>
@@ -46,6 +48,18 @@ void dump(const hlo::Module& module, const Digest& fingerprint) {
           dump_path(fingerprint));
 }
 
+// A TPU's compiler refuses a program that is too big. The CPU plugin would run it, and lose its donated
+// inputs.
+void check_fits_host(const pjrt::Executable& executable) {
+  struct sysinfo host{};
+  sysinfo(&host);
+  auto available = static_cast<int64_t>((host.totalram + host.totalswap) * host.mem_unit);
+  if (int64_t needed = client().memory_needed(executable); needed > available) {
+    fail(Fault::OutOfMemory, "it needs {} MB of memory, and this machine has {} MB.", needed >> 20,
+         available >> 20);
+  }
+}
+
 [[noreturn]] void refuse(const std::string& compiler, const Error& error, const Digest& fingerprint) {
   constexpr size_t kLongest = 3000;  // XLA may quote the whole program.
   std::string_view reason = error.what();
@@ -83,6 +97,7 @@ Program::Built Program::build(const hlo::Module& module, const Digest& fingerpri
     auto start = std::chrono::steady_clock::now();
     try {
       built.executable = client().compile(hlo::print(module));
+      if (client().platform() == "cpu") check_fits_host(built.executable);
     } catch (const Error& error) {
       refuse(format("The compiler for {}", client().device_kind()), error, fingerprint);
     }

@@ -35,7 +35,7 @@ def _begin_step(optimizer: Optimizer, *_: object) -> None:
 
 def _end_step(*_: object) -> None:
     if not torch.compiler.is_compiling():
-        _C.cut()
+        _C.end_step()
 
 
 def register() -> None:

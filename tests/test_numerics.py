@@ -1,0 +1,53 @@
+"""Where XLA's arithmetic would part from PyTorch's, and mixed precision."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_matches, check
+
+
+@pytest.mark.parametrize("softmax", [torch.softmax, torch.log_softmax])
+def test_softmax_of_a_scaled_row_that_is_all_masked(softmax):
+    mask = torch.arange(4)[:, None] * torch.ones(16) == 1
+    check(lambda x, mask: softmax(x.masked_fill(mask, -3e38) * 0.17677, -1), torch.randn(4, 16), mask)
+
+
+def test_attention_with_rows_that_are_all_masked():
+    mask = torch.tensor([0, -3e38, -torch.inf])[:, None].repeat(1, 3)
+    check(F.scaled_dot_product_attention, *torch.randn(3, 1, 2, 3, 7), mask)
+
+
+@pytest.mark.parametrize("size", [3, 5000])
+def test_extremes_keep_nan(size):
+    x = torch.randn(size)
+    x[1] = torch.nan
+    check(lambda x: (x.max(), x.amin(), x.argmax(), x.relu(), x.clamp(0, 1), F.max_pool1d(x[None], 3)), x)
+
+
+def test_16_bit_types_round_where_the_cpu_does():
+    def compute(x, number):
+        return (
+            x - 0.1,
+            x % 0.3,
+            x * 0.1,
+            x / 0.3,
+            x - number,
+            x == 0.1,
+            (x + 256) - 256,
+            x.where(x > 1, -1e39),
+        )
+
+    check(compute, torch.tensor([0.1, 3, 10, 100]).bfloat16(), torch.tensor(0.1), rtol=0, atol=0)
+
+
+def test_autocast_follows_cudas_policies():
+    layer, x = torch.nn.Linear(8, 4), torch.randn(3, 8)
+    expected = layer(x).softmax(1).detach()
+    layer.to("tpu")
+    with torch.autocast("tpu"):
+        y = layer(x.to("tpu"))
+        results = y, y.relu(), y.softmax(1), y.exp(), torch.addcmul(y, y, y.float())
+    results[2].square().sum().backward()
+    assert [each.dtype for each in results] == [torch.bfloat16] * 2 + [torch.float32] * 3
+    assert layer.weight.grad.dtype == torch.float32
+    assert_matches(results[2], expected, rtol=0, atol=1e-2)
