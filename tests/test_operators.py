@@ -27,7 +27,11 @@ THROUGH_OTHERS = {
         "nll_loss",
     ),
     *("layer_norm", "rms_norm", "batch_norm", "group_norm", "scaled_dot_product_attention", "vector_norm"),
-    *(f"{name}{rank}d" for name in ("conv", "conv_transpose", "max_pool", "avg_pool") for rank in (1, 2, 3)),
+    *(
+        f"{name}{rank}d"
+        for name in ("conv", "conv_transpose", "max_pool", "avg_pool", "adaptive_avg_pool")
+        for rank in (1, 2, 3)
+    ),
 }
 # Their values are not defined. test_random.py has the random ones.
 UNDEFINED = {
@@ -43,6 +47,7 @@ UNDEFINED = {
 
 
 KNOWN_FAILURES = {
+    "digamma-float32": "its gradient falls back, since XLA's polygamma is wrong for negative numbers",
     "unique-*": "with a dim, it falls back",
     "nn.functional.embedding-bfloat16": "with max_norm, it falls back",
     "nn.functional.conv_transpose[23]d-bfloat16": "the CPU accumulates in bfloat16",
@@ -51,7 +56,14 @@ KNOWN_FAILURES = {
 }
 
 
+INTERPOLATIONS = {
+    f"nn.functional.interpolate.{mode}" for mode in ("nearest", "linear", "bilinear", "trilinear")
+}
+
+
 def is_covered(op):
+    if op.full_name in INTERPOLATIONS:
+        return True
     base = op.name.split(".")[-1]
     return (
         base not in UNDEFINED
@@ -111,6 +123,18 @@ def compare(op, dtype, most):
 @pytest.mark.parametrize(("op", "dtype"), list(entries(torch.float32)))
 def test_a_few_samples(op, dtype):
     compare(op, dtype, most=4)
+
+
+@pytest.mark.parametrize("kind", [torch.nn.LSTM, torch.nn.GRU])
+@pytest.mark.parametrize("bias", [True, False])
+def test_recurrent_cells_which_have_no_entry(kind, bias):
+    def compute(layer, x):
+        output = layer.to(x.device)(x)[0]
+        return output.detach(), torch.autograd.grad(output.sin().sum(), list(layer.parameters()))
+
+    layer, x = kind(3, 5, bias=bias), torch.randn(3, 2, 3)
+    expected = compute(layer, x)
+    assert_matches(compute(layer, x.to("tpu")), expected)
 
 
 @pytest.mark.full

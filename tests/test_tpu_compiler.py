@@ -39,6 +39,10 @@ def test_program(name):
 
 def test_random_numbers():
     with torch.tpu.verify("v6e:2x2") as reports:
-        drawn = [torch.randn(8, device="tpu"), torch.randint(10**10, (8,), device="tpu"), torch.randperm(8, device="tpu")]
+        drawn = [
+            torch.randn(8, device="tpu"),
+            torch.randint(10**10, (8,), device="tpu"),
+            torch.randperm(8, device="tpu"),
+        ]
     assert reports
     assert all(len(set(each.tolist())) == 8 for each in drawn)

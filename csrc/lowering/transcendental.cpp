@@ -6,8 +6,6 @@
 namespace systolic::lowering {
 namespace {
 
-Value digamma(Value x) { return select(x == 0, -1 / x, special("digamma", {x})); }
-
 POINTWISE("exp", [](Value x) { return exp(x); });
 POINTWISE("exp2", [](Value x) { return pow(2, x); });
 POINTWISE("expm1", [](Value x) { return expm1(x); });
@@ -35,10 +33,7 @@ POINTWISE("atanh", [](Value x) { return special("atanh", {x}); });
 POINTWISE("erf", [](Value x) { return special("erf", {x}); });
 POINTWISE("erfc", [](Value x) { return special("erfc", {x}); });
 POINTWISE("erfinv", [](Value x) { return special("erf_inv", {x}); });
-POINTWISE("digamma", digamma);
-POINTWISE("polygamma", [](int64_t order, Value x) {
-  return order == 0 ? digamma(x) : special("polygamma", {full_like(x, order), x});
-});
+POINTWISE("digamma", [](Value x) { return select(x == 0, -1 / x, special("digamma", {x})); });
 POINTWISE("lgamma", [](Value x) { return special("lgamma", {x}); });
 
 }  // namespace
