@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.25)
 project(systolic LANGUAGES CXX)
 
 option(SYSTOLIC_WERROR "Treat warnings as errors" OFF)
+set(SYSTOLIC_SANITIZE "" CACHE STRING "Sanitizers for the C++ tests, which are built only if this is set")
 
 set(CMAKE_CXX_STANDARD 20)
 set(CMAKE_CXX_STANDARD_REQUIRED ON)
@@ -30,12 +31,18 @@ include_directories(csrc)
 include_directories(SYSTEM "${torch_dir}/include" "${plugin_dir}/include" ${Python_INCLUDE_DIRS})
 add_compile_options(-Wall -Wextra -Wno-missing-field-initializers $<$<BOOL:${SYSTOLIC_WERROR}>:-Werror>)
 
+if(SYSTOLIC_SANITIZE)
+  add_compile_options(-fsanitize=${SYSTOLIC_SANITIZE} -fno-sanitize-recover=all -g1 -D_GLIBCXX_ASSERTIONS)
+  add_link_options(-fsanitize=${SYSTOLIC_SANITIZE})
+  add_subdirectory(tests/cpp)
+endif()
+
 Python_add_library(_C MODULE WITH_SOABI)
 
 function(add_layer name optimization)
   file(GLOB sources CONFIGURE_DEPENDS "csrc/${name}/*.cpp")
   add_library(${name} OBJECT ${sources})
-  target_compile_options(${name} PRIVATE ${optimization})
+  target_compile_options(${name} PRIVATE $<IF:$<BOOL:${SYSTOLIC_SANITIZE}>,-O0,${optimization}>)
   target_link_libraries(_C PRIVATE ${name})
 endfunction()
 

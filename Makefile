@@ -1,11 +1,13 @@
 # Every target sets up what it needs in .venv. A C++20 compiler and Python 3.11 or newer are enough.
 PYTHON ?= python3
 BIN := .venv/bin
+COMMA := ,
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 CXX_SOURCES := $(wildcard csrc/*/*.cpp csrc/*/*.h)
+CXX_TESTS := $(wildcard tests/cpp/*.cpp tests/cpp/*.h)
 
-.PHONY: build demo test test-full test-package lint format bench clean
+.PHONY: build demo test test-full test-cpp test-package coverage lint format bench bench-compiles clean
 
 build: .venv/built
 
@@ -29,23 +31,38 @@ test: build
 test-full: build
 	$(BIN)/python -m pytest -m full -v -s $(ARGS)
 
+# These also need doctest, which Debian calls doctest-dev.
+test-cpp: sanitize-address sanitize-thread
+
+sanitize-%: .venv/requirements
+	cmake -S . -B build/$* -G Ninja --log-level=warning -DPython_EXECUTABLE=$(CURDIR)/$(BIN)/python \
+		-DSYSTOLIC_WERROR=ON -DSYSTOLIC_SANITIZE=$(subst address,address$(COMMA)undefined,$*)
+	cmake --build build/$* --target core_tests -- --quiet
+	TSAN_OPTIONS=suppressions=tests/cpp/plugin.supp build/$*/tests/cpp/core_tests $(if $(filter thread,$*),--source-file='*threads.cpp')
+
+coverage: build
+	cd tests && ../$(BIN)/python -m conformance $(or $(ARGS),--page ../docs/coverage.md)
+
 test-package:
 	PYTHON=$(PYTHON) tools/check_package.sh
 
 lint: .venv/requirements
-	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES)
+	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES) $(CXX_TESTS)
 	$(BIN)/python tools/check_layers.py
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 
 format: .venv/requirements
-	@$(BIN)/clang-format -i $(CXX_SOURCES)
+	@$(BIN)/clang-format -i $(CXX_SOURCES) $(CXX_TESTS)
 	$(BIN)/ruff check --fix-only --quiet .
 	$(BIN)/ruff format --quiet .
 
 bench: build
 	$(BIN)/python benchmarks/run.py $(ARGS)
+
+bench-compiles: build
+	$(BIN)/python benchmarks/compiles.py $(ARGS)
 
 clean:
 	rm -rf .venv build

@@ -8,6 +8,8 @@ import pytest
 import torch
 from torch.utils._pytree import tree_map_only
 
+from torch_systolic import _C
+
 needs_libtpu = pytest.mark.skipif(
     importlib.util.find_spec("libtpu") is None, reason="libtpu exists only for Linux on x86-64"
 )
@@ -37,3 +39,8 @@ def check(function, *inputs, **tolerances):
     """Checks that `function` gives the same on copies of the inputs on the device."""
     actual = function(*moved(inputs, "tpu"))
     assert_matches(actual, function(*inputs), **tolerances)
+
+
+def held_bytes():
+    """As torch.tpu.memory_allocated(), but without launching what is pending."""
+    return _C.held_bytes(0)

@@ -144,15 +144,6 @@ def test_a_refused_program_spoils_only_what_depends_on_it():
     assert derived.copy_(weight).sum().item() == 18
 
 
-def test_a_program_too_big_for_the_host_is_refused_before_it_runs():
-    weight = torch.ones(3).to("tpu").add_(1)
-    huge = torch.zeros(10**7, 10**7, device="tpu")
-    with pytest.raises(torch.OutOfMemoryError, match="smaller batch"):
-        torch.tpu.synchronize()
-    assert weight.tolist() == [2, 2, 2]
-    del huge
-
-
 def test_the_fallback_is_an_error_on_request():
     with pytest.raises(NotImplementedError, match=r"aten::linalg_eig.*SYSTOLIC_FALLBACK"):
         torch.linalg.eig(torch.eye(2, device="tpu"))

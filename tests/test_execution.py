@@ -5,7 +5,7 @@ import threading
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches, counted, needs_libtpu
+from support import assert_matches, counted, held_bytes, needs_libtpu
 from torch import nn
 from torch.tpu import EagerMode, Precision
 
@@ -146,11 +146,11 @@ def test_training_settles_on_one_program_and_flat_memory(optimizer, reads):
         return loss
 
     advance(3)
-    held = torch.tpu.memory_allocated()
+    held = held_bytes()
     with counted() as grown:
         loss = advance(20)
     assert (grown.programs, grown.launches) == (0, 20)
-    assert torch.tpu.memory_allocated() <= held
+    assert held_bytes() <= held
     reference = training_steps("cpu", OPTIMIZERS[optimizer])
     assert_matches(loss, [next(reference) for _ in range(23)][-1], rtol=1e-4, atol=1e-4)
 

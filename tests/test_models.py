@@ -9,7 +9,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
-from support import assert_matches, counted
+from support import assert_matches, counted, held_bytes, moved
 from workloads import GPT
 
 sizes = pytest.mark.parametrize(
@@ -130,7 +130,7 @@ def test_fine_tuning(real, reads):
     for loss in fine_tuning(model, "tpu", batches):
         losses.append(loss.cpu() if reads else loss)
         programs.append(torch.tpu.stats()["compiles"] + torch.tpu.stats()["disk_hits"])
-        memory.append(torch.tpu.memory_allocated() - (0 if reads else 4 * len(losses)))
+        memory.append(held_bytes() - (0 if reads else 4 * len(losses)))
     assert len(set(programs[2:])) == len(set(memory[2:])) == 1
     assert_matches(losses, list(fine_tuning(model, "cpu", batches)), rtol=0, atol=1e-3)
 
@@ -166,3 +166,74 @@ def test_training_on_changing_lengths(real):
     with counted() as grown:
         assert list(losses("tpu")) == pytest.approx(list(losses("cpu")), abs=1e-3)
     assert grown.programs <= (40 if real else 2)
+
+
+def tokens(*shape):
+    return torch.randint(5, 99, shape)
+
+
+def padded_text():
+    return {
+        "input_ids": tokens(2, 12),
+        "attention_mask": (torch.arange(12) < torch.tensor([[12], [7]])).long(),
+    }
+
+
+SMALL = {"hidden_size": 32, "num_hidden_layers": 2, "num_attention_heads": 2, "intermediate_size": 48}
+# The class, the real weights, a small configuration, and inputs for a configuration.
+FAMILIES = {
+    "bert": (
+        transformers.BertForMaskedLM,
+        "google-bert/bert-base-uncased",
+        {**SMALL, "vocab_size": 99},
+        lambda _: {**padded_text(), "labels": tokens(2, 12)},
+    ),
+    "t5": (
+        transformers.T5ForConditionalGeneration,
+        "google-t5/t5-small",
+        {
+            "d_model": 32,
+            "d_ff": 48,
+            "d_kv": 8,
+            "num_layers": 1,
+            "vocab_size": 99,
+            "decoder_start_token_id": 0,
+        },
+        lambda _: {**padded_text(), "labels": tokens(2, 6)},
+    ),
+    "vit": (
+        transformers.ViTForImageClassification,
+        "google/vit-base-patch16-224",
+        {**SMALL, "image_size": 32},
+        lambda c: {
+            "pixel_values": torch.randn(2, 3, c.image_size, c.image_size),
+            "labels": torch.tensor([0, 1]),
+        },
+    ),
+    "whisper": (
+        transformers.WhisperForConditionalGeneration,
+        "openai/whisper-tiny",
+        {"d_model": 36, "encoder_layers": 1, "decoder_layers": 1, "max_source_positions": 20},
+        lambda c: {"input_features": torch.randn(1, 80, 2 * c.max_source_positions), "labels": tokens(1, 6)},
+    ),
+}
+
+
+@sizes
+@pytest.mark.parametrize("family", FAMILIES)
+def test_a_forward_pass_and_a_training_step(family, real):
+    kind, name, small, make_inputs = FAMILIES[family]
+    # In evaluation mode, since dropout draws other numbers on each device.
+    model = (
+        kind.from_pretrained(name, dtype=torch.float32) if real else kind(kind.config_class(**small))
+    ).eval()
+    inputs = make_inputs(model.config)
+
+    def step(model):
+        optimizer = torch.optim.SGD(model.parameters(), lr=1e-3)
+        output = model(**moved(inputs, model.device))
+        output.loss.backward()
+        optimizer.step()
+        return output.logits, output.loss, [(each, each.grad) for each in model.parameters()]
+
+    assert_matches(step(copy.deepcopy(model).to("tpu")), step(model), rtol=2e-3, atol=2e-3)

@@ -51,3 +51,34 @@ def test_autocast_follows_cudas_policies():
     assert [each.dtype for each in results] == [torch.bfloat16] * 2 + [torch.float32] * 3
     assert layer.weight.grad.dtype == torch.float32
     assert_matches(results[2], expected, rtol=0, atol=1e-2)
+
+
+@pytest.mark.parametrize("dtype", [torch.int64, torch.int8, torch.uint8, torch.float32, torch.bfloat16])
+@pytest.mark.parametrize("length", [1, 7])
+def test_constants_fold_to_what_data_gives(dtype, length):
+    """A range is a constant, which the compilers evaluate with other code than they generate."""
+
+    def compute(x):
+        a, b = (torch.arange(start, start + length, device=x.device).to(dtype) for start in (-9, 2))
+        names = [
+            "lt",
+            "le",
+            "gt",
+            "ge",
+            "eq",
+            "add",
+            "sub",
+            "mul",
+            "div",
+            "floor_divide",
+            "remainder",
+            "fmod",
+            "maximum",
+            "minimum",
+            "logical_and",
+        ]
+        results = [getattr(torch, name)(*pair) for name in names for pair in ((a, b), (b, a))]
+        results += [a.to(each) for each in (torch.bool, torch.int32, torch.float64)]
+        return results, a.abs(), a.sign(), -a, a.sum(), a.amax(), a.clamp(b, b + 1), x[-b.long()]
+
+    check(compute, torch.arange(10.0))

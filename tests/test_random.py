@@ -6,7 +6,9 @@ import struct
 import pytest
 import torch
 import torch.nn.functional as F
-from support import assert_matches, counted
+from support import assert_matches, check, counted
+from torch.distributions import Beta, Binomial, Gamma
+from torch.utils.checkpoint import checkpoint
 
 COUNT = 100_000
 
@@ -21,6 +23,41 @@ DISTRIBUTIONS = {
     "uniform float64": (lambda: blank(torch.float64).uniform_(), lambda x: x),
     "normal": (lambda: blank().normal_(1, 2), lambda x: torch.special.ndtr((x - 1) / 2)),
     "exponential": (lambda: blank().exponential_(3), lambda x: 1 - (-3 * x).exp()),
+    "normal of tensors": (
+        lambda: torch.normal(blank().fill_(1), blank().fill_(2)),
+        lambda x: torch.special.ndtr((x - 1) / 2),
+    ),
+    "log-normal": (lambda: blank().log_normal_(1, 2), lambda x: torch.special.ndtr((x.log() - 1) / 2)),
+    "cauchy": (lambda: blank().cauchy_(1, 2), lambda x: 0.5 + ((x - 1) / 2).atan() / math.pi),
+    "geometric": (lambda: blank().geometric_(0.2), lambda x: 1 - 0.8**x),
+    "rrelu": (lambda: F.rrelu(blank().fill_(-1), 0.1, 0.5, training=True), lambda x: (x + 0.5) / 0.4),
+    "beta": (lambda: Beta(blank().fill_(0.5), blank().fill_(1)).sample(), lambda x: x.sqrt()),
+    **{
+        f"gamma {shape}": (
+            lambda shape=shape: Gamma(blank().fill_(shape), 2).sample(),
+            lambda x, shape=shape: torch.special.gammainc(torch.tensor(shape), 2 * x),
+        )
+        for shape in (0.2, 3.0, 1e4)
+    },
+    **{
+        f"poisson {rate}": (
+            lambda rate=rate: torch.poisson(blank().fill_(rate)),
+            lambda x, rate=rate: torch.special.gammaincc(x + 1, torch.tensor(rate)),
+        )
+        for rate in (0.5, 9.5, 10.0, 1e6)
+    },
+    **{
+        f"binomial {n} {p}": (
+            lambda n=n, p=p: Binomial(n, blank().fill_(p)).sample(),
+            lambda x, n=n, p=p: (
+                Binomial(n, torch.tensor(p).double())
+                .log_prob(torch.arange(n + 1.0).double())
+                .exp()
+                .cumsum(0)[x.long()]
+            ),
+        )
+        for n, p in ((12, 0.3), (40, 0.7), (100_000, 0.4))
+    },
     "bernoulli": (lambda: blank().bernoulli_(0.3), lambda x: 0.7 + 0.3 * x),
     "small integers": (lambda: torch.randint(-2, 5, (COUNT,), device="tpu"), lambda x: (x + 3) / 7),
     "large integers": (lambda: torch.randint(10**12, (COUNT,), device="tpu"), lambda x: x / 10**12),
@@ -93,3 +130,49 @@ def test_attentions_gradients_have_its_dropout_mask():
     spelled_out = ((query @ key.mT / 2).softmax(-1) * kept / 0.75) @ value
     assert 0.6 < kept.float().mean().item() < 0.9
     assert_matches(gradients(output), [each.cpu() for each in gradients(spelled_out)])
+
+
+def test_gradients_of_samples():
+    def slopes(shapes, others, gammas, betas):
+        return torch._standard_gamma_grad(shapes, gammas), torch._dirichlet_grad(
+            betas, shapes, shapes + others
+        )
+
+    shapes, others = torch.logspace(-0.7, 2.5, 200), torch.rand(200) * 9 + 0.5
+    # The CPU's are fitted approximations.
+    check(
+        slopes, shapes, others, Gamma(shapes, 1).sample(), Beta(shapes, others).sample(), rtol=1e-2, atol=1e-4
+    )
+
+
+def test_every_mode_gives_the_same_numbers():
+    def draw(mode):
+        torch.manual_seed(5)
+        with torch.tpu.eager_mode(mode):
+            x = torch.rand(16, device="tpu")
+            drawn = [
+                x,
+                torch.randn_like(x),
+                F.dropout(x),
+                torch.poisson(30 * x),
+                x.multinomial(4),
+                Gamma(x, 1).sample(),
+            ]
+        return [each.cpu() for each in drawn]
+
+    fused, *others = map(draw, torch.tpu.EagerMode)
+    assert_matches(others, [fused, fused], rtol=1e-6, atol=0)
+
+
+def test_fork_rng_puts_the_state_back():
+    with torch.random.fork_rng([0], device_type="tpu"):
+        inside = torch.rand(4, device="tpu").tolist()
+    assert torch.rand(4, device="tpu").tolist() == inside
+
+
+@pytest.mark.parametrize("reentrant", [False, True])
+def test_a_checkpoint_draws_the_same_mask_again(reentrant):
+    x = torch.ones(1000, device="tpu", requires_grad=True)
+    y = checkpoint(F.dropout, x, use_reentrant=reentrant)
+    y.sum().backward()
+    assert_matches(x.grad, y.detach().cpu())

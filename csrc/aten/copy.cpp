@@ -95,7 +95,7 @@ at::Tensor& copy(at::Tensor& self, const at::Tensor& source, bool /*non_blocking
     TORCH_WARN_ONCE("Casting complex values to real discards the imaginary part");
   }
   graph::Graph& graph = graph_of(self);
-  note_operator();
+  note_operator(graph);
   {
     graph::ArrayRef array =
         source.is_privateuseone() ? read(source) : upload(graph, source.to(at::kCPU, self.scalar_type()));

@@ -1,6 +1,7 @@
 #include "aten/data_dependent.h"
 
 #include <ATen/ExpandUtils.h>
+#include <ATen/MemoryOverlap.h>
 #include <ATen/native/Resize.h>
 #include <ATen/ops/nonzero_static.h>
 #include <torch/library.h>
@@ -13,7 +14,7 @@ namespace systolic::aten {
 namespace {
 
 at::Tensor nonzero(const at::Tensor& self) {
-  return at::nonzero_static(self, self.ne(0).sum().item<int64_t>());
+  return at::nonzero_static(self, self.ne(0).sum().item<int64_t>()).t().contiguous().t();
 }
 
 at::Tensor masked_select(const at::Tensor& self, const at::Tensor& mask) {
@@ -21,24 +22,6 @@ at::Tensor masked_select(const at::Tensor& self, const at::Tensor& mask) {
   c10::DimVector sizes = at::infer_size_dimvector(mask.sizes(), self.sizes());
   return self.expand(sizes).reshape(-1).index_select(
       0, aten::nonzero(mask.expand(sizes).reshape(-1)).squeeze(1));
-}
-
-// The distinct values, which of them each element is, and how many there are of each.
-std::tuple<at::Tensor, at::Tensor, at::Tensor> unique_with_counts(const at::Tensor& self, bool /*sorted*/,
-                                                                  bool with_inverse, bool with_counts) {
-  auto [values, order] = self.reshape(-1).sort();
-  at::Tensor is_first = values.new_ones(values.sizes(), at::kBool), none = order.new_empty({0});
-  is_first.slice(0, 1).copy_(values.slice(0, 1).ne(values.slice(0, 0, -1)));
-  at::Tensor starts = aten::nonzero(is_first).squeeze(1);
-  return {values.index_select(0, starts),
-          with_inverse || with_counts ? order.scatter(0, order, is_first.cumsum(0).sub_(1)).view(self.sizes())
-                                      : none,
-          with_counts ? starts.diff(1, 0, std::nullopt, starts.new_full({1}, self.numel())) : none.clone()};
-}
-
-std::tuple<at::Tensor, at::Tensor> unique(const at::Tensor& self, bool sorted, bool with_inverse) {
-  auto [values, inverse, counts] = unique_with_counts(self, sorted, with_inverse, false);
-  return {values, inverse};
 }
 
 at::Tensor& into(at::Tensor& out, const at::Tensor& result) {
@@ -50,6 +33,8 @@ at::Tensor& into(at::Tensor& out, const at::Tensor& result) {
 
 at::Tensor& nonzero_out(const at::Tensor& self, at::Tensor& out) { return into(out, aten::nonzero(self)); }
 at::Tensor& masked_select_out(const at::Tensor& self, const at::Tensor& mask, at::Tensor& out) {
+  at::assert_no_overlap(out, self);
+  at::assert_no_overlap(out, mask);
   return into(out, aten::masked_select(self, mask));
 }
 
@@ -57,11 +42,7 @@ bool equal(const at::Tensor& a, const at::Tensor& b) {
   return a.sizes() == b.sizes() && a.eq(b).all().item<bool>();
 }
 
-}  // namespace
-
-bool replace_masks_by_indices(const c10::OperatorHandle& op, c10::Stack& stack) {
-  if (op.schema().name() != "aten::index" && op.schema().name() != "aten::_index_put_impl_") return false;
-  std::span<c10::IValue> arguments = std::span(stack).last(op.schema().arguments().size());
+bool replace_masks_by_indices(std::span<c10::IValue> arguments) {
   const at::Tensor& self = arguments[0].toTensor();
   c10::List<std::optional<at::Tensor>> indices;
   bool found = false;
@@ -83,13 +64,24 @@ bool replace_masks_by_indices(const c10::OperatorHandle& op, c10::Stack& stack) 
   return found;
 }
 
+}  // namespace
+
+bool resolve_sizes(const c10::OperatorHandle& op, c10::Stack& stack) {
+  const std::string& name = op.schema().name();
+  std::span<c10::IValue> arguments = std::span(stack).last(op.schema().arguments().size());
+  if (name == "aten::index" || name == "aten::_index_put_impl_") return replace_masks_by_indices(arguments);
+  if (name != "aten::repeat_interleave" || !arguments[1].isNone()) return false;
+  const at::Tensor& repeats = arguments[0].toTensor();
+  TORCH_CHECK(repeats.ge(0).all().item<bool>(), "repeats can not be negative");
+  arguments[1] = repeats.sum().item<int64_t>();
+  return true;
+}
+
 void register_data_dependent_kernels(torch::Library& library) {
   library.impl("nonzero", TORCH_FN(nonzero));
   library.impl("nonzero.out", TORCH_FN(nonzero_out));
   library.impl("masked_select", TORCH_FN(masked_select));
   library.impl("masked_select.out", TORCH_FN(masked_select_out));
-  library.impl("_unique", TORCH_FN(unique));
-  library.impl("_unique2", TORCH_FN(unique_with_counts));
   library.impl("equal", TORCH_FN(equal));
 }
 

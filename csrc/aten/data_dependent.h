@@ -6,8 +6,8 @@
 
 namespace systolic::aten {
 
-// In a call of advanced indexing, turns each mask into the indices of its true elements. False if there is
-// none.
-bool replace_masks_by_indices(const c10::OperatorHandle& op, c10::Stack& stack);
+// Rewrites a call so that its lowering knows the result's size: a mask becomes the indices of its true
+// elements, and repeats get their sum. False if there is nothing to rewrite.
+bool resolve_sizes(const c10::OperatorHandle& op, c10::Stack& stack);
 
 }  // namespace systolic::aten

@@ -71,7 +71,7 @@ void fall_back(const c10::OperatorHandle& op, const std::string& name, c10::Stac
 void decompose_or_fall_back(const c10::OperatorHandle& op, c10::Stack& stack, const std::string& reason) {
   device::at_boundary([&] {
     std::string name = c10::toString(op.operator_name());
-    if (replace_masks_by_indices(op, stack)) {
+    if (resolve_sizes(op, stack)) {
       op.redispatchBoxed(c10::DispatchKeySet(c10::DispatchKey::PrivateUse1), &stack);
     } else if (!try_decomposition(op, name, stack)) {
       fall_back(op, name, stack, reason);

@@ -76,10 +76,16 @@ uint64_t bits_of(const c10::IValue& argument, const Recipe::Input& input) {
 // Readies an argument for being written, with the CPU's checks.
 void prepare_target(const Recipe::Output& output, Arguments arguments, bool is_elementwise) {
   const at::Tensor& target = output.place.in(arguments).toTensor();
+  if (output.refuses_overlap) at::assert_no_internal_overlap(target);
+  if (output.refuses_inputs) {
+    for_each_tensor(arguments, [&](const at::Tensor& other, int index, int) {
+      if (index != output.place.argument) at::assert_no_overlap(target, other);
+    });
+  }
   if (output.geometry && at::native::resize_output(target, output.geometry->sizes)) {
     target.unsafeGetTensorImpl()->set_sizes_and_strides(output.geometry->sizes, output.geometry->strides);
   }
-  if (output.refuses_overlap) at::assert_no_internal_overlap(target);
+
   if (!is_elementwise) return;
   for_each_tensor(arguments,
                   [&](const at::Tensor& other, int, int) { at::assert_no_partial_overlap(target, other); });
@@ -162,7 +168,7 @@ void Operator::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, c1
     });
     if (!recipe->kernel) return decompose_or_fall_back(op, *stack, recipe->refusal);
     graph::Graph& graph = graph::Graph::of(recipe->device);
-    note_operator();
+    note_operator(graph);
     record(*recipe, *stack, graph);
     graph.settle();
   });

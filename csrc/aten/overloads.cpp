@@ -45,7 +45,7 @@ void register_lowerings(torch::Library& library) {
     overloads.erase("aten::" + name);  // A lowering of its own beats a derived one.
     add(op);
     const c10::FunctionSchema& schema = op.schema();
-    if (schema.is_mutable() || schema.returns().empty()) continue;
+    if (schema.returns().empty() || schema.returns()[0].alias_info()) continue;
     for (const auto& [family, outs] :
          {std::pair(schema.name(), schema.returns().size()), {in_place_name(schema.name()), 0}}) {
       for (auto [each, end] = by_name.equal_range(family); each != end; ++each) {

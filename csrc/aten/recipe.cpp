@@ -105,12 +105,14 @@ class Deriver final : public lowering::Context {
   }
 
   void assign(Value argument, Value value) override {
-    auto found =
-        std::ranges::find_if(tensors_, [&](const auto& tensor) { return tensor.first.is(argument); });
-    require(found != tensors_.end() && value.type() == argument.type(),
-            "an argument cannot take what is written to it");
-    recipe_.outputs.push_back({nullptr, found->second});
+    require(value.type() == argument.type(), "an argument cannot take what is written to it");
+    recipe_.outputs.push_back({nullptr, place_of(argument)});
     outputs_.push_back(value);
+  }
+
+  void lay_out(Value result, hlo::Dims order) override { orders_.emplace_back(result, std::move(order)); }
+  bool is_contiguous(Value argument) const override {
+    return place_of(argument).in(arguments_).toTensor().is_contiguous();
   }
 
   Values random_key() override {
@@ -135,6 +137,13 @@ class Deriver final : public lowering::Context {
   }
 
  private:
+  Place place_of(Value argument) const {
+    auto found =
+        std::ranges::find_if(tensors_, [&](const auto& tensor) { return tensor.first.is(argument); });
+    if (found == tensors_.end()) lowering::decline("an argument is a number on the CPU");
+    return found->second;
+  }
+
   void promote() {
     c10::DimVector sizes;
     for_each_tensor(operands_, [&](const at::Tensor& tensor, int, int) {
@@ -230,7 +239,10 @@ class Deriver final : public lowering::Context {
   }
 
   void place_result(Value result, const c10::Argument& declared) {
-    c10::DimVector strides = result_strides(overload_.lowering.style, operands_, result.dims());
+    auto order = std::ranges::find_if(orders_, [&](const auto& each) { return each.first.is(result); });
+    c10::DimVector strides = order == orders_.end()
+                                 ? result_strides(overload_.lowering.style, operands_, result.dims())
+                                 : strides_in_order(result.dims(), order->second);
     auto geometry =
         std::make_shared<const device::Geometry>(to_torch(result.dtype()), result.dims(), strides, 0);
     if (!declared.alias_info()) {
@@ -247,9 +259,12 @@ class Deriver final : public lowering::Context {
     require(target.scalar_type() == dtype || (c10::canCast(dtype, target.scalar_type()) &&
                                               (promoted_ || cpu_accepts_shapes(overload_.op, arguments_))),
             "the result cannot be cast to the output's dtype");
+    bool moves = is_among(
+        schema_.name(), {"aten::cat", "aten::gather", "aten::index_select", "aten::kthvalue", "aten::take"});
     bool fills = is_among(schema_.name(), {"aten::zero_", "aten::fill_", "aten::masked_fill_",
                                            "aten::index_fill_", "aten::_index_put_impl_"});
-    recipe_.outputs.push_back({parameter->is_out() ? geometry : nullptr, place, !fills});
+    recipe_.outputs.push_back(
+        {parameter->is_out() ? geometry : nullptr, place, !fills, moves && parameter->is_out()});
     outputs_.push_back(result.to(to_hlo(target.scalar_type())));
   }
 
@@ -264,6 +279,7 @@ class Deriver final : public lowering::Context {
 
   hlo::Builder builder_;
   std::vector<std::pair<Value, Place>> tensors_;
+  std::vector<std::pair<Value, hlo::Dims>> orders_;
   std::map<std::pair<int, DType>, Value> scalars_;
   Values outputs_, verdicts_;
   std::vector<runtime::Check> checks_;

@@ -33,9 +33,10 @@ struct Recipe {
   };
   struct Output {
     std::shared_ptr<const device::Geometry>
-        geometry;      // For a new tensor, or an out= argument that is resized.
-    Place place = {};  // The argument that is written, if any.
-    bool refuses_overlap = false;
+        geometry;                  // For a new tensor, or an out= argument that is resized.
+    Place place = {};              // The argument that is written, if any.
+    bool refuses_overlap = false;  // With itself.
+    bool refuses_inputs = false;   // Even one with the very same elements.
 
     bool is_new() const { return place.argument < 0; }
   };

@@ -31,6 +31,7 @@ void register_operators() {
   register_tensor_kernels(library);
   register_copy_kernels(library);
   register_data_dependent_kernels(library);
+  register_distinct_kernels(library);
   register_foreach_kernels(library);
   register_lowerings(library);
   register_attention();

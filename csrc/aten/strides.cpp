@@ -22,6 +22,16 @@ c10::DimVector elementwise_strides(const Tensors& tensors) {
 
 }  // namespace
 
+c10::DimVector strides_in_order(c10::IntArrayRef sizes, const hlo::Dims& order) {
+  c10::DimVector strides(sizes.size());
+  int64_t stride = 1;
+  for (auto dim = order.rbegin(); dim != order.rend(); ++dim) {
+    strides[*dim] = stride;
+    stride *= std::max<int64_t>(sizes[*dim], 1);
+  }
+  return strides;
+}
+
 c10::DimVector result_strides(lowering::Style style, Arguments arguments, c10::IntArrayRef sizes) {
   Tensors tensors;
   for_each_tensor(arguments, [&](const at::Tensor& tensor, int, int) { tensors.push_back(tensor); });

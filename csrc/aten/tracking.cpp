@@ -1,5 +1,6 @@
 #include "aten/tracking.h"
 
+#include <ATen/SavedTensorHooks.h>
 #include <ATen/SequenceNumber.h>
 #include <torch/csrc/autograd/engine.h>
 
@@ -25,13 +26,29 @@ void end_backward() {
   });
 }
 
+// Whether this is the first operator of a checkpoint's recomputation. PyTorch has no flag for that, but both
+// kinds of checkpoint turn gradients on inside a backward pass: one under hooks for saved tensors, and one in
+// a node of its own.
+bool begins_recomputation(int task) {
+  if (!c10::GradMode::is_enabled()) return false;
+  thread_local std::pair<int, const void*> seen;
+  auto node = torch::autograd::get_current_node();
+  if (!node || std::exchange(seen, {task, node.get()}) == std::pair<int, const void*>(task, node.get()))
+    return false;
+  return !at::SavedTensorDefaultHooks::get_tls_state().stack.empty() ||
+         node->name().find("Checkpoint") != std::string::npos;
+}
+
 }  // namespace
 
-void note_operator() {
+void note_operator(graph::Graph& graph) {
   counters.ops.fetch_add(1, std::memory_order_relaxed);
   static std::atomic<int> watched = -1;
   int task = torch::autograd::get_current_graph_task_id();
-  if (task >= 0 && watched.load(std::memory_order_relaxed) < task && watched.exchange(task) != task) {
+  if (task < 0) return;
+  // In one program with the forward pass, XLA would merge the two computations and keep the activations.
+  if (begins_recomputation(task)) graph.cut();
+  if (watched.load(std::memory_order_relaxed) < task && watched.exchange(task) != task) {
     Engine::get_default_engine().queue_callback(end_backward);
   }
 }

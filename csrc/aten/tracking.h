@@ -1,12 +1,13 @@
 // Ties recorded operators to the user's program: its lines, and the ends of its backward passes.
 #pragma once
 
-#include "graph/node.h"
+#include "graph/graph.h"
 
 namespace systolic::aten {
 
-// Call once for each operator. Counts it, and arranges for the graphs to hear when a backward pass ends.
-void note_operator();
+// Call once for each operator, before reading its arguments. Counts it, arranges for the graphs to hear when
+// a backward pass ends, and cuts where a checkpoint begins to recompute.
+void note_operator(graph::Graph& graph);
 
 // The user's line, or in a backward pass the line of the forward operator.
 //

@@ -21,6 +21,7 @@ enum class Fault {
   Index,
   Unsupported,  // Valid in PyTorch, but with no form on the device.
   OutOfMemory,
+  LinAlg,
 };
 
 class Error : public std::runtime_error {

@@ -68,6 +68,13 @@ std::optional<int> override_precision(std::optional<int> precision) {
 
 std::string device_kind() { return runtime::client().device_kind(); }
 
+void set_memory_fraction(double fraction, int device) {
+  runtime::client();
+  runtime::set_memory_fraction(fraction, device);
+}
+
+int64_t held_bytes(int device) { return runtime::memory(device).bytes; }
+
 at::Generator default_generator(int device) {
   return device::default_generator(static_cast<c10::DeviceIndex>(device));
 }
@@ -117,6 +124,8 @@ PYBIND11_MODULE(_C, module) {
   define<runtime::is_started>(module, "is_started");
   define<pjrt::in_forked_child>(module, "in_forked_child");
   define<device_kind>(module, "device_kind");
+  define<set_memory_fraction>(module, "set_memory_fraction");
+  define<held_bytes>(module, "held_bytes");
   define<default_generator>(module, "default_generator");
   define<on_each_graph<&graph::Graph::cut>>(module, "cut");
   define<on_each_graph<&graph::Graph::end_step>>(module, "end_step");

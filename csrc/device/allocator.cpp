@@ -6,7 +6,9 @@
 
 #include <map>
 
+#include "device/boundary.h"
 #include "device/guard.h"
+#include "graph/graph.h"
 #include "runtime/client.h"
 
 namespace systolic::device {
@@ -54,6 +56,10 @@ uint64_t new_address(size_t bytes) {
 }
 
 c10::DataPtr new_data(size_t bytes, c10::DeviceIndex device) {
+  // Memory is taken only when the tensor is computed. But one that can never fit is refused at its call.
+  if (runtime::Memory& memory = runtime::memory(device);
+      std::cmp_greater(bytes, memory.limit.load(std::memory_order_relaxed))) [[unlikely]]
+    at_boundary([&] { runtime::require_room(static_cast<int64_t>(bytes), device); });
   auto* contents = new Contents;
   contents->address = new_address(bytes);
   Directory::add(contents);
@@ -75,18 +81,36 @@ class Allocator final : public c10::DeviceAllocator {
   void recordStream(const c10::DataPtr&, c10::Stream) override {}
 
   c10::CachingDeviceAllocator::DeviceStats getDeviceStats(c10::DeviceIndex device) override {
+    const runtime::Memory& memory = settled(device);
     c10::CachingDeviceAllocator::DeviceStats stats;
-    const runtime::Usage& usage = runtime::usage(device);
     for (auto* each :
          {&stats.allocated_bytes, &stats.reserved_bytes, &stats.active_bytes, &stats.requested_bytes}) {
-      (*each)[static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE)] = {usage.bytes,
-                                                                                  usage.peak_bytes};
+      (*each)[static_cast<size_t>(c10::CachingAllocator::StatType::AGGREGATE)] = {
+          memory.bytes, memory.peak_bytes, memory.bytes + memory.freed_bytes - memory.bytes_at_reset,
+          memory.freed_bytes};
     }
+    stats.num_ooms = memory.refusals;
     return stats;
   }
-  void resetAccumulatedStats(c10::DeviceIndex) override {}
+  void resetAccumulatedStats(c10::DeviceIndex device) override {
+    runtime::Memory& memory = settled(device);
+    memory.freed_bytes = memory.refusals = 0;
+    memory.bytes_at_reset = memory.bytes.load();
+  }
   void resetPeakStats(c10::DeviceIndex device) override {
-    runtime::usage(device).peak_bytes = runtime::usage(device).bytes.load();
+    runtime::Memory& memory = settled(device);
+    memory.peak_bytes = memory.bytes.load();
+  }
+  std::pair<size_t, size_t> getMemoryInfo(c10::DeviceIndex device) override {
+    const runtime::Memory& memory = settled(device);
+    return {std::max<int64_t>(memory.limit - memory.bytes, 0), memory.capacity};
+  }
+
+ private:
+  // Pending tensors hold no memory yet, and users expect them to be counted.
+  static runtime::Memory& settled(c10::DeviceIndex device) {
+    at_boundary([&] { graph::Graph::of(device).cut(); });
+    return runtime::memory(device);
   }
 };
 

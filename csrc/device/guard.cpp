@@ -2,6 +2,7 @@
 
 #include <c10/core/impl/DeviceGuardImplInterface.h>
 
+#include <array>
 #include <chrono>
 
 #include "device/allocator.h"
@@ -13,6 +14,11 @@ namespace systolic::device {
 namespace {
 
 thread_local c10::DeviceIndex current = 0;
+thread_local std::array<c10::StreamId, 128> current_streams;  // By device.
+
+c10::Stream stream_of(c10::Device device, c10::StreamId id) {
+  return c10::Stream(c10::Stream::UNSAFE, {kType, device.has_index() ? device.index() : current}, id);
+}
 
 struct Event {
   c10::DeviceIndex device;
@@ -44,12 +50,21 @@ class Guard final : public c10::impl::DeviceGuardImplInterface {
   }
 
   c10::Stream getStream(c10::Device device) const override {
-    return c10::Stream(c10::Stream::DEFAULT, device.has_index() ? device : getDevice());
+    return stream_of(device, current_streams[device.has_index() ? device.index() : current]);
   }
-  c10::Stream getDefaultStream(c10::Device device) const override { return getStream(device); }
-  c10::Stream getNewStream(c10::Device device, int) const override { return getStream(device); }
-  c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override { return getStream(device); }
-  c10::Stream exchangeStream(c10::Stream stream) const override { return stream; }
+  c10::Stream getDefaultStream(c10::Device device) const override { return stream_of(device, 0); }
+  c10::Stream getNewStream(c10::Device device, int) const override {
+    static std::atomic<c10::StreamId> made;
+    return stream_of(device, ++made);
+  }
+  c10::Stream getStreamFromGlobalPool(c10::Device device, bool) const override {
+    return getNewStream(device, 0);
+  }
+  c10::Stream exchangeStream(c10::Stream stream) const override {
+    c10::Stream old = getStream(stream.device());
+    current_streams[old.device_index()] = stream.id();
+    return old;
+  }
   bool queryStream(const c10::Stream& stream) const override { return is_idle(stream.device_index()); }
   void synchronizeStream(const c10::Stream& stream) const override { synchronize(stream.device_index()); }
   void synchronizeDevice(c10::DeviceIndex device) const override { synchronize(device); }

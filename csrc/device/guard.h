@@ -1,5 +1,5 @@
-// The current device, and PyTorch's streams and events. A device runs its work in the order recorded, so all
-// of its streams are one.
+// The current device, and PyTorch's streams and events. A device runs its work in the order recorded, so its
+// streams differ only in name.
 #pragma once
 
 #include <c10/core/Device.h>

@@ -20,9 +20,11 @@ void Executor::run(std::vector<Node>& nodes, const std::vector<size_t>& ends, bo
   try {
     run_around_failures(std::span(nodes).first(ends.back()), ends, exact);
   } catch (...) {
+    failures_.undo_updates();
     std::erase_if(nodes, has_run);
     throw;
   }
+  failures_.undo_updates();
   std::erase_if(nodes, has_run);
   stream_.throttle();
   if (failure_) throw *failure_;
@@ -43,7 +45,7 @@ void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size
 
   for (auto& [segment, planned] : programs) {
     try {
-      const pjrt::Executable& executable = planned.program->await(target);
+      const pjrt::Executable& executable = planned.program->await(target, device_);
       if (auto provenance = planned.program->take_provenance())
         note_new_program(segment, *planned.plan, *provenance);
       launch(segment, planned, executable);
@@ -55,10 +57,10 @@ void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size
         rerun(failed.subspan(failed.size() / 2), exact);
         if (!failure_) failure_ = error;
       } else {
-        Node node = std::exchange(failed[0], {});
+        Node& node = failed[0];
         auto cause = std::make_shared<const Error>(
             error.fault(), format("{}: {}{}", *node.kernel->name, error.what(), node.where()));
-        for (const ArrayRef& output : node.outputs()) output->state = cause;
+        failures_.spoil(node, cause);
         if (!failure_) failure_ = *cause;
       }
       return rerun({failed.end(), nodes.end()}, exact);
@@ -68,6 +70,7 @@ void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size
 
 void Executor::rerun(std::span<Node> nodes, bool exact) {
   std::vector<Node> live(std::make_move_iterator(nodes.begin()), std::make_move_iterator(nodes.end()));
+  failures_.spread(live);
   drop_dead(live);
   std::ranges::move(live, nodes.begin());
   nodes = nodes.first(live.size());
@@ -77,7 +80,7 @@ void Executor::rerun(std::span<Node> nodes, bool exact) {
 PJRT_Buffer* Executor::argument(Array& array, const std::shared_ptr<const hlo::Type>& type) const {
   const hlo::Dims& dims = array.type->dims;
   if (const auto* bytes = std::get_if<Array::OnHost>(&array.state)) {
-    array.state = runtime::Buffer::upload((*bytes)->data(), dims, type, device_);
+    array.state = runtime::Buffer::upload((*bytes)->bytes.data(), dims, type, device_);
   }
   auto& buffer = std::get<Array::OnDevice>(array.state);
   if (buffer->type()->dims != type->dims) {

@@ -1,6 +1,7 @@
 // Runs the nodes of a cut on one device. Not thread-safe.
 #pragma once
 
+#include "graph/failure.h"
 #include "graph/plan.h"
 
 namespace systolic::graph {
@@ -27,6 +28,7 @@ class Executor {
   const int device_;
   runtime::Stream stream_;
   std::optional<Error> failure_;
+  Failures failures_;
 };
 
 }  // namespace systolic::graph

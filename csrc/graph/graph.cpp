@@ -1,7 +1,7 @@
 #include "graph/graph.h"
 
+#include <algorithm>
 #include <array>
-#include <cstring>
 
 #include "base/host.h"
 #include "graph/explain.h"
@@ -94,6 +94,7 @@ void Graph::cut_locked(Cause cause) {
     nodes.swap(pending_);
   };
   try {
+    Failures().spread(nodes);
     drop_dead(nodes);
     std::vector<size_t> ends;
     if (cause != Cause::Overflow) {
@@ -165,8 +166,9 @@ ArrayRef Graph::upload(const std::byte* data, hlo::Type type) {
   array->type = std::make_shared<const hlo::Type>(std::move(type));
   int64_t bytes = array->type->bytes();
   if (bytes <= kLargestOnHost) {
-    array->state = std::make_shared<const std::vector<std::byte>>(data, data + bytes);
+    array->state = std::make_shared<const Array::Staged>(data, bytes, device_);
   } else {
+    runtime::require_room(bytes, device_);
     array->state = runtime::Buffer::upload(data, array->type->dims, array->type, device_);
   }
   std::lock_guard lock(pending_mutex_);
@@ -189,7 +191,7 @@ decltype(Array::state) Graph::computed(const ArrayRef& array) {
 void Graph::download(const ArrayRef& array, std::byte* data) {
   auto state = computed(array);
   if (const auto* bytes = std::get_if<Array::OnHost>(&state)) {
-    std::memcpy(data, (*bytes)->data(), (*bytes)->size());
+    std::ranges::copy((*bytes)->bytes, data);
   } else {
     host::Paused paused;
     std::get<Array::OnDevice>(state)->download(data, array->type->dims);
@@ -200,7 +202,11 @@ ArrayRef Graph::copy(const ArrayRef& array, Graph& to) {
   auto copied = std::make_shared<Array>();
   copied->type = array->type;
   copied->state = computed(array);
-  if (auto* buffer = std::get_if<Array::OnDevice>(&copied->state)) {
+  if (auto* staged = std::get_if<Array::OnHost>(&copied->state)) {
+    *staged =
+        std::make_shared<const Array::Staged>((*staged)->bytes.data(), array->type->bytes(), to.device_);
+  } else if (auto* buffer = std::get_if<Array::OnDevice>(&copied->state)) {
+    runtime::require_room((*buffer)->type()->bytes(), to.device_);
     *buffer = std::make_shared<runtime::Buffer>(runtime::client().copy((*buffer)->handle(), to.device_),
                                                 (*buffer)->type(), to.device_);
   }

@@ -38,7 +38,13 @@ struct Array {
     uint64_t bits;
   };
   // Small uploads wait on the host until a program says what padding it wants.
-  using OnHost = std::shared_ptr<const std::vector<std::byte>>;
+  struct Staged {
+    Staged(const std::byte* data, int64_t size, int device)
+        : bytes(data, data + size), charge(size, device) {}
+    std::vector<std::byte> bytes;
+    runtime::Charge charge;
+  };
+  using OnHost = std::shared_ptr<const Staged>;
   using OnDevice = std::shared_ptr<runtime::Buffer>;
   using Failed = std::shared_ptr<const Error>;
 

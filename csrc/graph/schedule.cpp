@@ -106,15 +106,6 @@ void append_ends(std::span<const Node> nodes, size_t begin, size_t end, std::vec
 }  // namespace
 
 void drop_dead(std::vector<Node>& nodes) {
-  for (Node& node : nodes) {
-    for (const ArrayRef& input : node.inputs()) {
-      const auto* failure = std::get_if<Array::Failed>(&input->state);
-      if (!failure) continue;
-      for (const ArrayRef& output : node.outputs()) output->state = *failure;
-      node = {};
-      break;
-    }
-  }
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
     if (!node->kernel || !node->kernel->checks.empty()) continue;
     if (std::ranges::all_of(node->outputs(), [](const ArrayRef& array) { return array.use_count() == 1; }))

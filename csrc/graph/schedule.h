@@ -6,8 +6,7 @@
 
 namespace systolic::graph {
 
-// Drops the nodes that nobody can observe. Those with a failed input are dropped too, and pass the failure
-// on.
+// Drops the nodes that are empty, or that nobody can observe.
 void drop_dead(std::vector<Node>& nodes);
 
 // An optimizer applies each operator to all parameters in turn. This reorders such a tail parameter by

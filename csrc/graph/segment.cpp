@@ -14,6 +14,8 @@ std::vector<hlo::Alias> donations(const std::vector<const ArrayRef*>& inputs,
   std::vector<std::pair<uint64_t, int>> dead;
   for (int i = 0; i < std::ssize(inputs); ++i) {
     const ArrayRef& input = *inputs[i];
+    const auto* buffer = std::get_if<Array::OnDevice>(&input->state);
+    if (buffer && buffer->use_count() > 1) continue;  // An update that was undone shares it.
     if (input->home && input.use_count() == input->mark.references) dead.emplace_back(input->home, i);
   }
   std::atomic_thread_fence(std::memory_order_acquire);  // Whoever let go of them has finished reading.

@@ -51,8 +51,15 @@ Value division(const char* name, Operand a, Operand b, Domain domain) {
 }
 
 Value compare(const char* direction, Operand a, Operand b, Domain domain) {
-  return elementwise("compare", same_type("compare", a, b, domain), DType::Bool,
-                     format("comparison_direction = #stablehlo<comparison_direction {}>", direction));
+  Values both = same_type("compare", a, b, domain);
+  // The type is optional, but without it the CPU plugin folds constants as if they were unsigned.
+  const char* type = is_inexact(both[0].dtype())  ? "FLOAT"
+                     : is_signed(both[0].dtype()) ? "SIGNED"
+                                                  : "UNSIGNED";
+  return elementwise("compare", both, DType::Bool,
+                     format("comparison_direction = #stablehlo<comparison_direction {}>, compare_type = "
+                            "#stablehlo<comparison_type {}>",
+                            direction, type));
 }
 
 }  // namespace
@@ -64,6 +71,8 @@ Value convert(Value x, DType dtype) {
   if (is_complex(dtype) && !is_complex(x.dtype())) {
     return complex(convert(x, real_part(dtype)), constant(0, real_part(dtype)));
   }
+  // This type has no infinity. PyTorch saturates, where XLA would give NaN.
+  if (dtype == DType::F8E4M3FN) x = clamp(convert(x, DType::F32), -448, 448);
   // XLA saturates where C++ on common hardware wraps.
   if (is_float(x.dtype()) && is_integer(dtype) && byte_size(dtype) < 4) x = convert(x, DType::I32);
   return elementwise("convert", {x}, dtype);
@@ -154,7 +163,7 @@ Value tan(Value x) { return unary("tan", x, is_inexact); }
 Value tanh(Value x) { return unary("tanh", x, is_inexact); }
 
 Value special(const char* name, const Values& operands) {
-  for (Value operand : operands) check_domain(name, operand, is_float);
+  for (Value operand : operands) check_domain(name, operand, is_inexact);
   return elementwise(std::string("chlo.") + name, operands, operands.at(0).dtype());
 }
 

@@ -1,5 +1,6 @@
 #include "hlo/builder.h"
 
+#include <algorithm>
 #include <utility>
 
 #include "base/error.h"
@@ -25,13 +26,23 @@ int64_t Value::size(int64_t dim) const {
 
 Value Value::to(DType dtype) const { return convert(*this, dtype); }
 
-Builder::Builder() : outer_(std::exchange(newest, this)) {}
+Builder::Builder(Values* captured) : outer_(std::exchange(newest, this)), captured_(captured) {}
 Builder::~Builder() { newest = outer_; }
 Builder& Builder::current() { return *newest; }
 
-int Builder::id_of(Value value) const {
-  require(value.function_ == &function_, "a value was used outside the function that defines it");
-  return value.id_;
+int Builder::id_of(Value value) {
+  if (value.function_ == &function_) return value.id_;
+  require(captured_ && value, "a value was used outside the function that defines it");
+  auto index =
+      std::ranges::find_if(*captured_, [&](Value other) { return other.is(value); }) - captured_->begin();
+  if (index == std::ssize(*captured_)) captured_->push_back(value);
+  return captures()[index].id_;
+}
+
+const Values& Builder::captures() {
+  while (captures_.size() < captured_->size())
+    captures_.push_back(parameter((*captured_)[captures_.size()].type()));
+  return captures_;
 }
 
 Value Builder::parameter(Type type) {
@@ -51,15 +62,12 @@ Value Builder::scalar_input(DType dtype) {
 
 Values Builder::add(std::shared_ptr<const Operation> operation, const Values& operands,
                     std::vector<Type> results, int64_t number) {
-  Instruction instruction{std::move(operation),
-                          {},
-                          static_cast<int>(function_.types.size()),
-                          static_cast<int>(results.size()),
-                          number,
-                          origin_};
-  instruction.operands.reserve(operands.size());
-  for (Value operand : operands) instruction.operands.push_back(id_of(operand));
-  function_.instructions.push_back(std::move(instruction));
+  std::vector<int> ids;
+  ids.reserve(operands.size());
+  for (Value operand : operands) ids.push_back(id_of(operand));
+  function_.instructions.push_back({std::move(operation), std::move(ids),
+                                    static_cast<int>(function_.types.size()),
+                                    static_cast<int>(results.size()), number, origin_});
   Values values;
   for (Type& type : results) {
     values.push_back(Value(&function_, static_cast<int>(function_.types.size())));

@@ -37,7 +37,9 @@ using Values = std::vector<Value>;
 
 class Builder {
  public:
-  Builder();
+  // With `captured`, a value of an enclosing function may be used. It joins that list, and becomes a
+  // parameter.
+  explicit Builder(Values* captured = nullptr);
   Builder(const Builder&) = delete;
   ~Builder();
   static Builder& current();
@@ -54,14 +56,21 @@ class Builder {
   // Marks the instructions added from now on.
   void set_origin(std::shared_ptr<const std::string> origin) { origin_ = std::move(origin); }
 
+  // The parameters that stand for the captured values, in their order.
+  const Values& captures();
+  // `value`, or the parameter that stands for it.
+  Value own(Value value) { return Value(&function_, id_of(value)); }
+
   Function finish(const Values& results);
 
  private:
-  int id_of(Value value) const;
+  int id_of(Value value);
 
   Function function_;
   std::shared_ptr<const std::string> origin_;
   Builder* outer_;
+  Values* captured_;
+  Values captures_;
 };
 
 Values emit(Operation operation, const Values& operands, std::vector<Type> results, int64_t number = 0);

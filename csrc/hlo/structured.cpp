@@ -9,15 +9,6 @@
 namespace systolic::hlo {
 namespace {
 
-Number identity(Fold fold, DType dtype) {
-  switch (fold) {
-    case Fold::Sum: return 0;
-    case Fold::Product: return 1;
-    case Fold::Max: return lowest(dtype);
-    default: return highest(dtype);
-  }
-}
-
 Body folding(Fold fold) {
   return [fold](const Values& pair) -> Values {
     Value a = pair[0], b = pair[1];
@@ -116,6 +107,15 @@ Dims sorted(Dims dims) {
 
 }  // namespace
 
+Number identity(Fold fold, DType dtype) {
+  switch (fold) {
+    case Fold::Sum: return 0;
+    case Fold::Product: return 1;
+    case Fold::Max: return lowest(dtype);
+    default: return highest(dtype);
+  }
+}
+
 Values reduce(const Values& arrays, const std::vector<Number>& identities, const Dims& dims,
               const Body& combine) {
   if (dims.empty()) return arrays;
@@ -131,11 +131,16 @@ Value reduce(Value x, const Dims& dims, Fold fold) {
 }
 
 Value scan(Value x, int64_t dim, Fold fold) {
+  return scan({x}, {identity(fold, x.dtype())}, dim, folding(fold))[0];
+}
+
+Values scan(const Values& arrays, const std::vector<Number>& identities, int64_t dim, const Body& combine) {
+  Value x = arrays[0];
   Dims all = range(0, x.rank());
   Axes axes{{all}, {all}, roles(x.rank(), {dim}, Role::Ordered)};
-  if (x.numel() == 0 || x.size(dim) == 1) return x;
+  if (x.numel() == 0 || x.size(dim) == 1) return arrays;
   return emit_reduction({.kind = Kind::Scan, .name = "reduce_window", .dims = {dim}, .axes = std::move(axes)},
-                        {x}, {identity(fold, x.dtype())}, x.dims(), folding(fold))[0];
+                        arrays, identities, x.dims(), combine);
 }
 
 Values sort(const Values& arrays, int64_t dim) {

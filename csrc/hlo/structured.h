@@ -8,6 +8,8 @@ namespace systolic::hlo {
 
 enum class Fold { Sum, Product, Max, Min };  // On booleans, Sum and Max are "or"; the others are "and".
 
+Number identity(Fold fold, DType dtype);
+
 Value reduce(Value x, const Dims& dims, Fold fold);
 // `combine` receives one element of each array and then another of each. It must be commutative, and
 // `identities` neutral in it.
@@ -15,6 +17,7 @@ Values reduce(const Values& arrays, const std::vector<Number>& identities, const
               const Body& combine);
 // Inclusive, from the front.
 Value scan(Value x, int64_t dim, Fold fold);
+Values scan(const Values& arrays, const std::vector<Number>& identities, int64_t dim, const Body& combine);
 
 // A stable, ascending sort of every array by the first, which must hold integers.
 Values sort(const Values& arrays, int64_t dim);

@@ -7,8 +7,9 @@ namespace {
 Value truth(Value x) { return x.to(DType::Bool); }
 Value trunc(Value x) { return is_float(x.dtype()) ? select(x < 0, ceil(x), floor(x)) : x; }
 
-Value divisor(Value b) {
-  if (is_integer(b.dtype())) Context::current().check(b == 0, Fault::Runtime, "ZeroDivisionError");
+Value divisor(Value a, Value b) {
+  if (is_integer(b.dtype()) && a.numel() > 0)
+    Context::current().check(b == 0, Fault::Runtime, "ZeroDivisionError");
   return b;
 }
 
@@ -16,7 +17,7 @@ Value divisor(Value b) {
 Value is_opposed(Value rest, Value b) { return (rest != 0) & ((rest < 0) != (b < 0)); }
 
 Value floor_divide(Value a, Value b) {
-  Value rest = a % divisor(b), borrow = is_opposed(rest, b).to(a.dtype());
+  Value rest = a % divisor(a, b), borrow = is_opposed(rest, b).to(a.dtype());
   if (is_integer(a.dtype())) return a / b - borrow;
   return select(b == 0, a / b, round((a - rest) / b - borrow));
 }
@@ -28,6 +29,16 @@ Value integer_power(Value base, Value exponent) {
   return select(exponent < 0, unit, power);
 }
 
+Value gcd(Value a, Value b) {
+  return loop(
+      broadcast_together({abs(a), abs(b)}), [](const Values& pair) { return any(pair[1] != 0); },
+      [](const Values& pair) {
+        return Values{select(pair[1] == 0, pair[0], pair[1]), pair[0] % pair[1]};
+      })[0];
+}
+
+POINTWISE("gcd", gcd);
+POINTWISE("lcm", [](Value a, Value b) { return abs(a / gcd(a, b) * b); });
 POINTWISE("add.Tensor add.Scalar", [](Value a, Value b, Value alpha) { return a + alpha * b; });
 POINTWISE("sub.Tensor sub.Scalar", [](Value a, Value b, Value alpha) { return a - alpha * b; });
 POINTWISE("rsub.Tensor rsub.Scalar", [](Value a, Value b, Value alpha) { return b - alpha * a; });
@@ -36,12 +47,12 @@ POINTWISE("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode",
           [](Value a, Value b, const std::string& mode) {
             if (mode.empty()) return a / b;
             if (mode == "floor") return floor_divide(a, b);
-            return trunc(widen((a / divisor(b)).to(Context::current().common_dtype())));
+            return trunc(widen((a / divisor(a, b)).to(Context::current().common_dtype())));
           });
 POINTWISE("floor_divide floor_divide.Scalar", floor_divide);
-POINTWISE("fmod.Tensor fmod.Scalar", [](Value a, Value b) { return a % divisor(b); });
+POINTWISE("fmod.Tensor fmod.Scalar", [](Value a, Value b) { return a % divisor(a, b); });
 POINTWISE("remainder.Tensor remainder.Scalar remainder.Scalar_Tensor", [](Value a, Value b) {
-  Value rest = a % divisor(b);
+  Value rest = a % divisor(a, b);
   return select(is_opposed(rest, b), rest + b, rest);
 });
 POINTWISE("addcmul", [](Value x, Value a, Value b, Value scale) { return x + scale * a * b; });
@@ -70,12 +81,19 @@ POINTWISE("sign sgn", [](Value x) { return is_float(x.dtype()) ? select(is_nan(x
 POINTWISE("floor", [](Value x) { return is_float(x.dtype()) ? floor(x) : x; });
 POINTWISE("ceil", [](Value x) { return is_float(x.dtype()) ? ceil(x) : x; });
 POINTWISE("round", [](Value x) { return is_float(x.dtype()) ? round(x) : x; });
+POINTWISE("round.decimals", [](Value x, int64_t decimals) {
+  if (!is_float(x.dtype())) return x;
+  double scale = std::pow(10.0, static_cast<double>(std::abs(decimals)));
+  return decimals < 0 ? round(x / scale) * scale : round(x * scale) / scale;
+});
 POINTWISE("trunc", trunc);
 POINTWISE("frac", [](Value x) { return x - trunc(x); });
 POINTWISE("_conj_physical", [](Value x) { return conj(x); });
 
 POINTWISE("maximum clamp_min clamp_min.Tensor", [](Value a, Value b) { return maximum(a, b); });
 POINTWISE("minimum clamp_max clamp_max.Tensor", [](Value a, Value b) { return minimum(a, b); });
+POINTWISE("fmax", [](Value a, Value b) { return select(is_nan(a) | (b > a), b, a); });
+POINTWISE("fmin", [](Value a, Value b) { return select(is_nan(a) | (b < a), b, a); });
 POINTWISE("clamp clamp.Tensor hardtanh", [](Value x, Value low, Value high) {
   if (low) x = maximum(x, low);
   return high ? minimum(x, high) : x;

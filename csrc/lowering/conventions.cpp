@@ -1,7 +1,7 @@
 #include "lowering/conventions.h"
 
 #include <algorithm>
-#include <limits>
+#include <bit>
 
 namespace systolic::lowering {
 
@@ -15,6 +15,7 @@ int64_t wrap(int64_t dim, int64_t rank) {
 }
 
 Dims reduced_dims(Value x, const Dims& dims) {
+  require(x.rank() <= 64, "only tensors with up to 64 dims are supported");
   Dims wrapped;
   for (int64_t dim : dims) {
     require(!contains(wrapped, wrap(dim, x.rank())), "dim {} appears multiple times in the list of dims",
@@ -47,6 +48,66 @@ Value mean(Value x, const Dims& dims, bool keep) {
   return sum(x, dims, keep) / product(pick(x.dims(), dims));
 }
 Value amax(Value x, const Dims& dims, bool keep) { return restored(reduce(x, dims, Fold::Max), dims, keep); }
+
+Value log_add_exp(Value a, Value b) {
+  if (is_complex(a.dtype())) {
+    Value a_leads = real(a) >= real(b), high = select(a_leads, a, b), low = select(a_leads, b, a);
+    return select(real(low) == -INFINITY, high, high + log1p(exp(low - high)));
+  }
+  return select(a == b, a + std::numbers::ln2, maximum(a, b) + log1p(exp(-abs(a - b))));
+}
+
+Value take_along(Value x, Value index, int64_t dim) {
+  Dims others = without(range(0, x.rank()), {dim});
+  return gather(x, as_coordinates(index), {{dim}, 0, others, others});
+}
+
+Value put_along(Value x, Value index, Value updates, int64_t dim, std::optional<Fold> fold) {
+  Dims others = without(range(0, x.rank()), {dim});
+  return scatter(x, as_coordinates(index), updates, {{dim}, 0, others, others}, fold);
+}
+
+Value search_sorted(Value sorted, Value x, bool right) {
+  int64_t size = sorted.size(-1), last = sorted.rank() - 1;
+  // A NaN comes after everything.
+  auto precedes = [&](Value edge, Value y) { return right ? ~(edge > y) : ~(edge >= y); };
+  constexpr int64_t kMostCompared = 64;  // A TPU compares far faster than it gathers.
+  if (size <= kMostCompared) {
+    Value edges = last == 0 ? sorted : unsqueeze(sorted, last);
+    return sum(precedes(edges, as_coordinates(x)).to(DType::I32), {x.rank()});
+  }
+  auto halve = [&](Value, const Values& ends) -> Values {
+    Value low = ends[0], high = ends[1], middle = low + (high - low) / 2, at = minimum(middle, size - 1);
+    Value is_after =
+        (low < high) & precedes(last == 0 ? take(sorted, at, 0) : take_along(sorted, at, last), x);
+    return {select(is_after, middle + 1, low), select(is_after, high, middle)};
+  };
+  Values ends{full(x.dims(), 0, DType::I32), full(x.dims(), size, DType::I32)};
+  return repeat(std::bit_width(static_cast<uint64_t>(size)), ends, halve)[0];
+}
+
+Value constants(const Dims& numbers) {
+  Values parts{full({0}, 0, DType::I32)};
+  for (int64_t number : numbers) parts.push_back(full({1}, number, DType::I32));
+  return concatenate(parts, 0);
+}
+
+Value norm(Value x, double order, const Dims& dims) {
+  Value size = abs(x);
+  return std::isinf(order) ? reduce(size, dims, order > 0 ? Fold::Max : Fold::Min)
+         : order == 0      ? sum((size != 0).to(size.dtype()), dims)
+         : order == 1      ? sum(size, dims)
+         : order == 2      ? sqrt(sum(size * size, dims))
+                           : pow(sum(pow(size, order), dims), 1 / order);
+}
+
+Fold fold_named(const std::string& name) {
+  if (name == "sum" || name == "mean") return Fold::Sum;
+  if (name == "amax" || name == "max") return Fold::Max;
+  if (name == "amin" || name == "min") return Fold::Min;
+  require(name == "prod", "there is no reduction '{}'", name);
+  return Fold::Product;
+}
 
 Value sum_to(Value x, const Dims& dims) {
   int64_t leading = x.rank() - std::ssize(dims);

@@ -1,6 +1,10 @@
 // PyTorch's conventions for dimensions, reductions and indices, which every family of operators shares.
 #pragma once
 
+#include <cmath>
+#include <limits>
+#include <numbers>
+
 #include "lowering/lowering.h"
 
 namespace systolic::lowering {
@@ -22,6 +26,28 @@ Value amax(Value x, const Dims& dims, bool keep = false);
 inline Value sum(Value x) { return sum(x, range(0, x.rank())); }
 // `x - peak`, but exactly zero at the peak even if XLA fuses a product in `x` into the subtraction.
 inline Value below(Value x, Value peak) { return select(x == peak, peak - peak, x - peak); }
+inline Value any(Value x) { return reduce(x, range(0, x.rank()), Fold::Max); }
+inline Value flat(Value x) { return reshape(x, {x.numel()}); }
+inline Value square(Value x) { return x * x; }
+inline Value is_finite(Value x) { return abs(x) < std::numeric_limits<double>::infinity(); }
+// The gap between 1 and the next number, in the type that `dtype` is computed in.
+inline double epsilon(DType dtype) { return real_part(dtype) == DType::F64 ? 0x1p-52 : 0x1p-23; }
+Value log_add_exp(Value a, Value b);
+// The coordinates that gather and scatter take, for an index along one dimension.
+inline Value as_coordinates(Value index) { return unsqueeze(index, index.rank()); }
+// For each position of `index`, the element of `x` there, but at the index's value along `dim`.
+Value take_along(Value x, Value index, int64_t dim);
+// The reverse: `x` with `updates` folded in at those places.
+Value put_along(Value x, Value index, Value updates, int64_t dim, std::optional<Fold> fold);
+// How many of the elements in each row of `sorted` come before each one in that row of `x`, as int32. With
+// `right`, equal ones do. A vector serves all rows.
+Value search_sorted(Value sorted, Value x, bool right);
+// An int32 vector.
+Value constants(const Dims& numbers);
+// The p-norm of a widened array.
+Value norm(Value x, double order, const Dims& dims);
+// "sum", "mean", "prod", "amax" or "amin". The last two may lack their "a".
+Fold fold_named(const std::string& name);
 // Undoes a broadcast from `dims`.
 Value sum_to(Value x, const Dims& dims);
 // Combines (value, index) pairs into the largest or smallest. NaN wins, and then the lowest index.

@@ -28,6 +28,17 @@ LOWER("arange.start_out", [](Number start, Number end, Number step, Value out) {
   return (iota({count}, 0, wide) * step + start).to(dtype);
 });
 
+// Each half counts from its own end, so both ends are exact.
+LOWER("linspace.out", [](const Scalar& first, const Scalar& last, int64_t count, Value out) {
+  DType dtype = out.dtype(), wide = is_inexact(dtype) ? widened(dtype) : DType::F64;
+  require(count >= 0 && (dtype != DType::Bool || count < 2), "the number of steps must be non-negative");
+  Value start = first.as(dtype).to(wide), end = last.as(dtype).to(wide), place = iota({count}, 0);
+  Value step = (end - start) / std::max<int64_t>(count - 1, 1);
+  return select(place < std::max<int64_t>(count / 2, 1), start + step * place.to(wide),
+                end - step * (count - 1 - place).to(wide))
+      .to(dtype);
+});
+
 LOWER("eye.m_out", [](int64_t rows, int64_t columns, Value out) {
   require(rows >= 0 && columns >= 0, "sizes cannot be negative");
   return (iota({rows, columns}, 0) == iota({rows, columns}, 1)).to(out.dtype());

@@ -1,4 +1,4 @@
-// Reading and writing by index, and embeddings.
+// Reading and writing by index.
 #include <algorithm>
 
 #include "lowering/conventions.h"
@@ -13,32 +13,12 @@ Value index_into(Value index, Value x, int64_t dim, bool counts_from_end, Fault 
                        format("index {{}} is out of bounds for dimension {} with size {}", dim, x.size(dim)));
 }
 
-Value as_coordinates(Value index) { return unsqueeze(index, index.rank()); }
-
 // Sums in float32, as the CPU does.
 Value scatter_wide(Value x, Value indices, Value updates, const Indexing& indexing, Combine fold) {
   require_one_dtype({x, updates});
   if (!fold) return scatter(x, indices, updates, indexing, fold);
   return scatter(widen(x), indices, widen(updates), indexing, fold).to(x.dtype());
 }
-
-LOWER("embedding", [](Value table, Value index) {
-  require(table.rank() == 2, "'weight' must be 2-D");
-  std::string message = format("embedding: index {{}} is out of range for a table of {} rows", table.size(0));
-  return take(table, checked_index(index, table.size(0), false, Fault::Index, message), 0);
-});
-
-LOWER("embedding_dense_backward",
-      [](Value grad, Value index, int64_t rows, int64_t padding, bool by_frequency) {
-        Value valid = (index >= 0) & (index < rows) & (index != padding);
-        Value at = as_coordinates(select(valid, index.to(DType::I32), -1));
-        Value table =
-            scatter(full({rows, grad.size(-1)}, 0, widened(grad.dtype())), at, widen(grad), {{0}}, Fold::Sum);
-        if (!by_frequency) return table.to(grad.dtype());
-        Value counts = scatter(full({rows}, 0, table.dtype()), at, full(index.dims(), 1, table.dtype()),
-                               {{0}}, Fold::Sum);
-        return (table / unsqueeze(maximum(counts, 1), 1)).to(grad.dtype());
-      });
 
 // One index for whole slices along a dimension.
 Value slice_index(Value index, Value x, int64_t dim, bool counts_from_end = false) {
@@ -133,6 +113,57 @@ LOWER("scatter.value scatter.value_reduce",
       });
 LOWER("scatter_add", [](Value x, int64_t dim, Value index, Value source) {
   return write_elements(x, dim, index, source, Fold::Sum);
+});
+
+// `write(x, source, fold)` folds the source into its places.
+Value reduced_into(Value x, Value source, const std::string& name, bool includes_self,
+                   const std::function<Value(Value, Value, Combine)>& write) {
+  require_one_dtype({x, source});
+  Fold fold = fold_named(name);
+  Value counts = write(full(x.dims(), 0, DType::I32), full(source.dims(), 1, DType::I32), Fold::Sum),
+        wide = widen(x);
+  Value y = write(includes_self ? wide : select(counts > 0, identity(fold, wide.dtype()), wide),
+                  widen(source), fold);
+  if (name != "mean") return y.to(x.dtype());
+  Value count = maximum(counts + includes_self, 1).to(y.dtype());
+  return (is_inexact(y.dtype()) ? y / count : y / count - (y % count < 0).to(y.dtype())).to(x.dtype());
+}
+
+LOWER("scatter_reduce.two",
+      [](Value x, int64_t dim, Value index, Value source, const std::string& name, bool includes_self) {
+        return reduced_into(x, source, name, includes_self, [&](Value into, Value from, Combine fold) {
+          return write_elements(into, dim, index, from, fold);
+        });
+      });
+LOWER("index_reduce",
+      [](Value x, int64_t dim, Value index, Value source, const std::string& name, bool includes_self) {
+        require(name != "sum", "index_add is the sum");
+        return reduced_into(x, source, name, includes_self, [&](Value into, Value from, Combine fold) {
+          return write_slices(into, dim, index, from, fold);
+        });
+      });
+
+LOWER("take", [](Value x, Value index) {
+  require(index.dtype() == DType::I64, "the index must be int64");
+  return take(flat(x), index_into(index, flat(x), 0, true, Fault::Index), 0);
+});
+LOWER("put_", [](Value x, Value index, Value source, bool accumulate) {
+  require(index.dtype() == DType::I64, "the index must be int64");
+  return reshape(
+      write_slices(flat(x), 0, flat(index), flat(source), accumulate ? Combine(Fold::Sum) : Combine(), true),
+      x.dims());
+});
+
+// Without a size this is declined, and comes back with the one that the host has read.
+LOWER("repeat_interleave.Tensor", [](Value repeats, std::optional<int64_t> size) {
+  require(repeats.rank() == 1 && (repeats.dtype() == DType::I64 || repeats.dtype() == DType::I32),
+          "repeats must be a vector of integers");
+  if (!size) decline("its size depends on data");
+  Context::current().check(repeats < 0, Fault::Runtime, "repeats can not be negative");
+  Context::current().check(sum(repeats) != *size, Fault::Runtime,
+                           "allocated size does not match required size");
+  return search_sorted(scan(repeats.to(DType::I32), 0, Fold::Sum), iota({*size}, 0), true)
+      .to(repeats.dtype());
 });
 
 bool is_mask(Value index) { return index && (index.dtype() == DType::Bool || index.dtype() == DType::U8); }

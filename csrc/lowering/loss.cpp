@@ -46,14 +46,68 @@ LOWER("nll_loss_backward nll_loss2d_backward",
         return select(targets.picked, restored(-g * targets.weights, {targets.classes}), 0).to(x.dtype());
       });
 
+Value reduced(Value losses, int64_t reduction) {
+  return reduction == kNone ? losses : reduction == kMean ? sum(losses) / losses.numel() : sum(losses);
+}
+
+// The margin losses take rows of scores, and a single row as a vector.
+Value as_rows(Value x) {
+  require(x.rank() <= 2 && at_least_1d(x).size(-1) > 0, "expected a vector or a matrix that has classes");
+  return x.rank() == 2 ? x : reshape(x, {1, x.numel()});
+}
+
+// The gradient of each row's loss, which is a mean over the classes, as a column.
+Value row_gradient(Value grad, Value rows, int64_t reduction) {
+  return reshape(widen(grad), {grad.numel(), 1}) / (reduction == kMean ? rows.numel() : rows.size(1));
+}
+
+LOWER("multi_margin_loss_backward", [](Value grad, Value x, Value target, int64_t power, Number margin,
+                                       Value weight, int64_t reduction) {
+  Value rows = widen(as_rows(x)), index = reshape(target, {rows.size(0), 1}).to(DType::I32),
+        is_target = iota(rows.dims(), 1) == index;
+  Value excess = margin - take_along(rows, index, 1) + rows;
+  Value slopes = select(is_target | (excess <= 0), 0, power == 1 ? full_like(excess, 1) : 2 * excess);
+  if (weight) slopes = slopes * take(flat(widen(weight)), index, 0);
+  return reshape(select(is_target, -sum(slopes, {1}, true), slopes) * row_gradient(grad, rows, reduction),
+                 x.dims())
+      .to(x.dtype());
+});
+
+// A row's targets end at the first negative one.
+struct Labels {
+  Labels(Value x, Value target) : rows(widen(as_rows(x))) {
+    require_floats({x});
+    require(target.dtype() == DType::I64 && as_rows(target).dims() == rows.dims(),
+            "the targets do not fit the input");
+    index = checked_index(select(as_rows(target) == -1, 0, as_rows(target)), rows.size(1), false,
+                          Fault::Runtime, "target {} is out of range");
+    index = select(scan(as_rows(target), 1, Fold::Min) < 0, -1, index);
+    is_target = reduce(as_coordinates(index) == iota({rows.size(1)}, 0), {1}, Fold::Max);
+    Value excess = 1 - as_coordinates(take_along(rows, index, 1)) + unsqueeze(rows, 1);
+    hinges = select((as_coordinates(index) >= 0) & ~unsqueeze(is_target, 1) & (excess > 0), excess, 0);
+  }
+
+  Value rows, index, is_target;
+  Value hinges;  // [rows, targets, classes]
+};
+
+LOWER("multilabel_margin_loss_forward", [](Value x, Value target, int64_t reduction) {
+  Labels labels(x, target);
+  Value losses = sum(labels.hinges, {1, 2}) / labels.rows.size(1);
+  return Values{reduced(x.rank() == 2 ? losses : reshape(losses, {}), reduction).to(x.dtype()),
+                reshape(labels.is_target, target.dims()).to(x.dtype())};
+});
+LOWER("multilabel_margin_loss_backward", [](Value grad, Value x, Value target, int64_t reduction) {
+  Labels labels(x, target);
+  Value ones = sign(labels.hinges),
+        slopes = put_along(sum(ones, {1}), labels.index, -sum(ones, {2}), 1, Fold::Sum);
+  return reshape(slopes * row_gradient(grad, labels.rows, reduction), x.dims()).to(x.dtype());
+});
+
 LOWER("mse_loss", [](Value x, Value target, int64_t reduction) {
   if (x.dtype() != target.dtype()) decline("the dtypes differ");
   require_floats({x});
-  Value error = widen(x) - widen(target), losses = error * error;
-  return (reduction == kNone   ? losses
-          : reduction == kMean ? sum(losses) / losses.numel()
-                               : sum(losses))
-      .to(x.dtype());
+  return reduced(square(widen(x) - widen(target)), reduction).to(x.dtype());
 });
 
 LOWER("mse_loss_backward", [](Value grad, Value x, Value target, int64_t reduction) {

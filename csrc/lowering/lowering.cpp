@@ -60,7 +60,12 @@ void unpack(const Argument& argument, Dims& into) {
 void unpack(const Argument& argument, Scalar& into) {
   if (const Value* tensor = std::get_if<Value>(&argument)) {
     require(tensor->rank() == 0, "a tensor that stands for a number must have no dimensions");
-    into.as = [value = *tensor](DType dtype) { return value.to(dtype); };
+    into.as = [value = *tensor](DType dtype) {
+      if (is_complex(value.dtype()) && !is_complex(dtype) && dtype != DType::Bool)
+        Context::current().check(imag(value) != 0, Fault::Runtime,
+                                 "A complex value cannot be converted to a real dtype.");
+      return value.to(dtype);
+    };
   } else {
     take(argument, into);
   }

@@ -12,6 +12,7 @@
 
 #include "base/error.h"
 #include "hlo/arithmetic.h"
+#include "hlo/control.h"
 #include "hlo/movement.h"
 #include "hlo/structured.h"
 
@@ -39,6 +40,10 @@ class Context {
   virtual void check(Value offenders, Fault fault, std::string message) = 0;
   // Writes to a tensor argument that the operator changes but does not return.
   virtual void assign(Value argument, Value value) = 0;
+  // Gives a result the strides of a dense tensor whose dimensions lie in this order, outermost first.
+  virtual void lay_out(Value result, Dims order) = 0;
+  // Of a tensor argument. Not for the Plain style, whose signatures leave strides out.
+  virtual bool is_contiguous(Value argument) const = 0;
   // Two uint32 scalars, fresh at each call, from the operator's generator.
   virtual Values random_key() = 0;
   virtual Precision precision() const = 0;

@@ -34,6 +34,12 @@ LOWER("dot", plain<1, 1>);
 LOWER("vdot", [](Value a, Value b) { return plain<1, 1>(conj(a), b); });
 LOWER("addmm", added<2, 2>);
 LOWER("baddbmm", added<3, 3>);
+LOWER("addbmm", [](Value x, Value a, Value b, Number beta, Number alpha) {
+  require(a.rank() == 3 && b.rank() == 3 && a.size(0) == b.size(0), "expected two batches of matrices");
+  int64_t inner = a.size(0) * a.size(2);
+  return added<2, 2>(x, reshape(move_dim(a, 0, 1), {a.size(1), inner}), reshape(b, {inner, b.size(2)}), beta,
+                     alpha);
+});
 LOWER("addmv", added<2, 1>);
 
 }  // namespace

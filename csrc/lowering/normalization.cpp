@@ -115,6 +115,12 @@ Values batch_norm(Value x, Value weight, Value bias, Value running_mean, Value r
 }
 
 LOWER_SPATIAL("native_batch_norm _native_batch_norm_legit", batch_norm);
+LOWER_SPATIAL("_batch_norm_with_update", [](Value x, Value weight, Value bias, Value running_mean,
+                                            Value running_var, const Scalar& momentum, double eps) {
+  Values results = batch_norm(x, weight, bias, running_mean, running_var, true, momentum, eps);
+  results.push_back(full({0}, 0, DType::U8));
+  return results;
+});
 LOWER_SPATIAL("_native_batch_norm_legit.no_stats",
               [](Value x, Value weight, Value bias, bool training, Unused, double eps) {
                 return batch_norm(x, weight, bias, {}, {}, training, {}, eps);

@@ -1,4 +1,5 @@
-// The optimizers' fused=True forms. Their other forms are made of elementwise operators.
+// The optimizers' fused=True forms, and the gradient scaler. Their other forms are made of elementwise
+// operators.
 #include "lowering/conventions.h"
 
 namespace systolic::lowering {
@@ -76,6 +77,41 @@ LOWER("_fused_sgd_ _fused_sgd_.tensor_lr",
           u.store(parameters[i], u.weight - u.number(lr) * grad);
         }
         return Values();
+      });
+
+LOWER("_fused_adagrad_ _fused_adagrad_.tensor_lr",
+      [](const Values& parameters, const Values& grads, const Values& squares, const Values& steps,
+         const Scalar& lr, const Scalar& lr_decay, const Scalar& decay, const Scalar& eps, bool maximize,
+         Value scale, Value found_inf) {
+        for (size_t i = 0; i < parameters.size(); ++i) {
+          Update u(parameters[i], grads.at(i), maximize, scale, found_inf);
+          Value grad = u.grad + u.number(decay) * u.weight, total = widen(squares.at(i)) + square(grad);
+          Value rate =
+              u.number(lr) / (1 + (reshape(steps.at(i), {}).to(grad.dtype()) - 1) * u.number(lr_decay));
+          u.store(squares[i], total);
+          u.store(parameters[i], u.weight - rate * grad / (sqrt(total) + u.number(eps)));
+        }
+        return Values();
+      });
+
+LOWER("_amp_foreach_non_finite_check_and_unscale_", [](const Values& grads, Value found_inf, Value factor) {
+  Value found = found_inf;
+  for (Value grad : grads) {
+    require_floats({grad});
+    found = select(any(~is_finite(grad)), 1, found);
+    Context::current().assign(grad,
+                              (widen(grad) * reshape(factor, {}).to(widened(grad.dtype()))).to(grad.dtype()));
+  }
+  Context::current().assign(found_inf, found);
+  return Values();
+});
+
+LOWER("_amp_update_scale_",
+      [](Value scale, Value streak, Value found_inf, double growth, double backoff, int64_t interval) {
+        Value overflowed = reshape(found_inf, {}) != 0, grows = reshape(streak, {}) + 1 == interval;
+        Context::current().assign(streak, select(overflowed | grows, 0, streak + 1));
+        return select(overflowed, scale * backoff,
+                      select(grows & is_finite(scale * growth), scale * growth, scale));
       });
 
 }  // namespace

@@ -1,5 +1,5 @@
 // Max and average pooling over the last two or three dimensions, with their gradients.
-#include "lowering/conventions.h"
+#include "lowering/interpolation.h"
 
 namespace systolic::lowering {
 namespace {
@@ -50,6 +50,21 @@ Values max_pool(Value x, const Dims& size, const Dims& stride, const Dims& paddi
   return {reduce_window(x, window, Fold::Max), best[1].to(DType::I64)};
 }
 
+// Puts `y` at `indices` within each plane of zeros.
+Value placed(Value y, Value indices, const Dims& plane, std::optional<Fold> fold) {
+  Dims leading = range(0, y.rank() - std::ssize(plane)), batch = pick(y.dims(), leading);
+  Value zeros = full(joined(batch, {product(plane)}), 0, y.dtype());
+  return reshape(
+      scatter(zeros, as_coordinates(indices), y, {{std::ssize(leading)}, 0, leading, leading}, fold),
+      joined(batch, plane));
+}
+
+template <int64_t count>
+Value to_winners(Value grad, Value x, Value indices) {
+  return placed(widen(grad), indices.to(DType::I32), pick(x.dims(), last_dims(x, count)), Fold::Sum)
+      .to(x.dtype());
+}
+
 // Each element of `y` on every position of its window, for windows that tile `x`.
 Value tiled(Value y, Value x, const Window& w) {
   int64_t leading = x.rank() - std::ssize(w.size);
@@ -68,7 +83,7 @@ Value max_pool_backward(Value grad, Value x, const Dims& size, const Dims& strid
   require_floats({grad, x});
   require(grad.dims() == indices.dims() && grad.rank() == x.rank(),
           "the gradient and indices differ in shape");
-  Dims dims = last_dims(x, count), leading = range(0, dims[0]);
+  Dims dims = last_dims(x, count);
   Value positions = plane_positions(x, count), g = widen(grad);
   indices = indices.to(DType::I32);
 
@@ -76,11 +91,7 @@ Value max_pool_backward(Value grad, Value x, const Dims& size, const Dims& strid
   for (int64_t i = 0; i < count; ++i) tiles &= grad.size(dims[i]) * w.size[i] == x.size(dims[i]);
   if (tiles) return select(tiled(indices, x, w) == positions, tiled(grad, x, w), 0);
 
-  if (product(w.size) > kLargestUnrolledWindow) {
-    Value flat = full(joined(pick(x.dims(), leading), {product(pick(x.dims(), dims))}), 0, g.dtype());
-    flat = scatter(flat, unsqueeze(indices, indices.rank()), g, {{dims[0]}, 0, leading, leading}, Fold::Sum);
-    return reshape(flat, x.dims()).to(x.dtype());
-  }
+  if (product(w.size) > kLargestUnrolledWindow) return to_winners<count>(grad, x, indices);
   Value total = full(x.dims(), 0, g.dtype());
   for (int64_t tap = 0; tap < product(w.size); ++tap) {
     // Puts each output where this tap of its window lies.
@@ -101,6 +112,71 @@ LOWER_SPATIAL("max_pool2d_with_indices", max_pool<2>);
 LOWER_SPATIAL("max_pool3d_with_indices", max_pool<3>);
 LOWER_SPATIAL("max_pool2d_with_indices_backward", max_pool_backward<2>);
 LOWER_SPATIAL("max_pool3d_with_indices_backward", max_pool_backward<3>);
+
+// The maxima of windows that `windows(i)` places along each pooled dimension, as [..., outputs, taps].
+Values max_of_windows(Value x, const Dims& sizes, const std::function<Value(int64_t)>& windows) {
+  require_floats({x});
+  Dims dims = last_dims(x, std::ssize(sizes)), leading = range(0, dims[0]), batch = pick(x.dims(), leading),
+       taps;
+  Value positions = full(batch, 0, DType::I32);
+  for (int64_t i = 0; i < std::ssize(sizes); ++i) {
+    Value along = windows(i);
+    along = broadcast(along, joined(batch, {sizes[i], along.size(-1)}));
+    int64_t rank = positions.rank();
+    Dims whole = joined(positions.dims(), {sizes[i], along.size(-1)});
+    positions = broadcast(positions, whole, range(0, rank)) * x.size(dims[i]) +
+                broadcast(along, whole, joined(leading, {rank, rank + 1}));
+    taps.push_back(rank + 1);
+  }
+  Value planes = reshape(x, joined(batch, {product(pick(x.dims(), dims))}));
+  Value candidates = gather(planes, as_coordinates(positions), {{dims[0]}, 0, leading, leading});
+  Values best =
+      reduce({candidates, positions}, {-INFINITY, highest(DType::I32)}, taps, extreme_with_index(true));
+  return {best[0], best[1].to(DType::I64)};
+}
+
+LOWER_SPATIAL("adaptive_max_pool2d adaptive_max_pool3d", [](Value x, const Dims& sizes) {
+  return max_of_windows(x, sizes, [&](int64_t i) {
+    require(sizes[i] >= 0, "sizes cannot be negative");
+    return sizes[i] ? adaptive_windows(x.size(i - std::ssize(sizes)), sizes[i]).first
+                    : full({0, 1}, 0, DType::I32);
+  });
+});
+LOWER_SPATIAL("adaptive_max_pool2d_backward", to_winners<2>);
+LOWER_SPATIAL("adaptive_max_pool3d_backward", to_winners<3>);
+
+// In two dimensions PyTorch gives the width's random number first.
+LOWER("fractional_max_pool2d fractional_max_pool3d", [](Value x, const Dims& window, const Dims& sizes,
+                                                        Value samples) {
+  int64_t count = std::ssize(sizes), leading = x.rank() - count;
+  require_floats({x, samples});
+  require(std::ssize(window) == count && samples.rank() == 3 && samples.size(2) == count,
+          "there must be a number for each dimension");
+  Dims batch = pick(x.dims(), range(0, leading));
+  samples = slice(widen(samples), 0, 0, leading == 2 ? x.size(0) : 1);
+  return max_of_windows(x, sizes, [&](int64_t i) {
+    int64_t room = x.size(leading + i) - window[i];
+    require(window[i] > 0 && sizes[i] > 0 && sizes[i] - 1 <= room, "the windows do not fit in the input");
+    Value shift = reshape(slice(samples, 2, count == 2 ? 1 - i : i, 1), joined(batch, {1, 1})),
+          output = iota({sizes[i], 1}, 0, shift.dtype());
+    double step = static_cast<double>(room) / static_cast<double>(std::max<int64_t>(sizes[i] - 1, 1));
+    Value start = select(output == sizes[i] - 1, room, floor((output + shift) * step) - floor(shift * step));
+    return start.to(DType::I32) + iota({window[i]}, 0);
+  });
+});
+LOWER("fractional_max_pool2d_backward",
+      [](Value grad, Value x, Unused, Unused, Value indices) { return to_winners<2>(grad, x, indices); });
+LOWER("fractional_max_pool3d_backward",
+      [](Value grad, Value x, Unused, Unused, Value indices) { return to_winners<3>(grad, x, indices); });
+
+LOWER_SPATIAL("max_unpool2d max_unpool3d", [](Value x, Value indices, const Dims& sizes) {
+  last_dims(x, std::ssize(sizes));
+  require_floats({x});
+  require(indices.type() == Type{DType::I64, x.dims()}, "the indices do not fit the input");
+  return placed(
+      x, checked_index(indices, product(sizes), false, Fault::Runtime, "Found an invalid max index: {}"),
+      sizes, std::nullopt);
+});
 
 // `y` divided by the size of each window.
 Value averaged(Value y, Value x, const Window& w, bool counts_padding, std::optional<int64_t> divisor) {

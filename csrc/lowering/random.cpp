@@ -51,10 +51,8 @@ Value uniform(const Values& key, const Dims& dims, DType dtype, int bits) {
   return grid.to(widened(dtype)) * std::ldexp(1.0, -bits);
 }
 
-// In (0, 1), widened, for the distributions that invert a function with poles at the ends.
-Value open_uniform(const Dims& dims, DType dtype) {
-  int bits = significant_bits(widened(dtype)) - 1;
-  return uniform(Context::current().random_key(), dims, dtype, bits) + std::ldexp(1.0, -bits - 1);
+Value fresh_uniform(const Dims& dims, DType dtype) {
+  return open_uniform(Context::current().random_key(), dims, dtype);
 }
 
 // In [0, range), where a range of zero stands for 2^64.
@@ -99,7 +97,7 @@ LOWER("normal_", [](Value x, double center, double deviation) {
   require(is_inexact(x.dtype()) && deviation >= 0, "normal_ needs a floating-point dtype, and std >= 0");
   double scale = deviation * (is_complex(x.dtype()) ? 1 : std::numbers::sqrt2);
   auto draw = [&] {
-    return special("erf_inv", {2 * open_uniform(x.dims(), real_part(x.dtype())) - 1}) * scale + center;
+    return special("erf_inv", {2 * fresh_uniform(x.dims(), real_part(x.dtype())) - 1}) * scale + center;
   };
   Value first = draw();
   return is_complex(x.dtype()) ? complex(first, draw()) : first.to(x.dtype());
@@ -107,7 +105,36 @@ LOWER("normal_", [](Value x, double center, double deviation) {
 
 LOWER("exponential_", [](Value x, double rate) {
   require(is_float(x.dtype()) && rate > 0, "exponential_ needs a floating-point dtype, and lambda > 0");
-  return (-log(open_uniform(x.dims(), x.dtype())) / rate).to(x.dtype());
+  return (-log(fresh_uniform(x.dims(), x.dtype())) / rate).to(x.dtype());
+});
+
+LOWER("log_normal_", [](Value x, double center, double deviation) {
+  require(is_float(x.dtype()) && deviation > 0, "log_normal_ needs a floating-point dtype, and std > 0");
+  return exp(special("erf_inv", {2 * fresh_uniform(x.dims(), x.dtype()) - 1}) *
+                 (deviation * std::numbers::sqrt2) +
+             center)
+      .to(x.dtype());
+});
+LOWER("cauchy_", [](Value x, double center, double width) {
+  require(is_float(x.dtype()) && width > 0, "cauchy_ needs a floating-point dtype, and sigma > 0");
+  return (center + width * tan(std::numbers::pi * (fresh_uniform(x.dims(), x.dtype()) - 0.5))).to(x.dtype());
+});
+LOWER("geometric_", [](Value x, double p) {
+  require((is_float(x.dtype()) || is_integer(x.dtype())) && p > 0 && p < 1,
+          "geometric_ needs a real dtype, and 0 < p < 1");
+  return ceil(log(fresh_uniform(x.dims(), x.dtype() == DType::F64 ? DType::F64 : DType::F32)) /
+              std::log1p(-p))
+      .to(x.dtype());
+});
+
+LOWER_ALIKE("rrelu_with_noise", [](Value x, Value noise, double low, double high, bool training) {
+  require_floats({x, noise});
+  require(low <= high, "the lower bound is above the upper");
+  Value slope = training ? low + (high - low) * fresh_uniform(x.dims(), x.dtype())
+                         : full_like(widen(x), (low + high) / 2);
+  slope = select(x <= 0, slope, 1);
+  if (training) Context::current().assign(noise, slope.to(x.dtype()));
+  return (widen(x) * slope).to(x.dtype());
 });
 
 LOWER("bernoulli_.float", [](Value x, double probability) {
@@ -151,12 +178,12 @@ LOWER("multinomial", [](Value weights, int64_t count, bool replacement) {
                            "multinomial: probabilities must be finite and non-negative, with a positive sum");
   if (replacement && count > 1) {
     Value edges = scan(w, last, Fold::Sum);
-    Value drawn = open_uniform(replaced(w.dims(), last, count), w.dtype()) * amax(edges, {last}, true);
+    Value drawn = fresh_uniform(replaced(w.dims(), last, count), w.dtype()) * amax(edges, {last}, true);
     return sum((unsqueeze(edges, last) < unsqueeze(drawn, last + 1)).to(DType::I32), {last + 1})
         .to(DType::I64);
   }
   // The first of independent exponential clocks to ring are a sample without replacement.
-  Value times = (-log(open_uniform(w.dims(), w.dtype())) / abs(w)).to(DType::F32),
+  Value times = (-log(fresh_uniform(w.dims(), w.dtype())) / abs(w)).to(DType::F32),
         positions = iota(w.dims(), last);
   if (count == 1) {
     Value first =
@@ -167,6 +194,11 @@ LOWER("multinomial", [](Value weights, int64_t count, bool replacement) {
 });
 
 }  // namespace
+
+Value open_uniform(const Values& key, const Dims& dims, DType dtype) {
+  int bits = significant_bits(widened(dtype)) - 1;
+  return uniform(key, dims, dtype, bits) + std::ldexp(1.0, -bits - 1);
+}
 
 Value bernoulli(const Values& key, const Dims& dims, Value probability) {
   return uniform(key, dims, DType::F32, 24) < broadcast(probability.to(DType::F32), dims);

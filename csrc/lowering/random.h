@@ -6,6 +6,9 @@
 
 namespace systolic::lowering {
 
+// In (0, 1), widened, for the distributions that invert a function with poles at the ends.
+Value open_uniform(const Values& key, const Dims& dims, DType dtype);
+
 // True with the given probability, which broadcasts to `dims`.
 Value bernoulli(const Values& key, const Dims& dims, Value probability);
 

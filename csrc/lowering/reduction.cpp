@@ -45,6 +45,36 @@ LOWER("mean", [](Value x, OptionalDType dtype) { return average(x, {}, false, dt
 LOWER("cumsum", running<Fold::Sum>);
 LOWER("cumprod", running<Fold::Product>);
 
+// Of equal elements the last wins, and so does the last NaN.
+template <bool largest>
+Values running_extreme(Value x, Value values, Value indices, int64_t dim) {
+  require(!is_complex(x.dtype()), "complex numbers have no order");
+  Values both = scan({x, -iota(x.dims(), dim)},
+                     {identity(largest ? Fold::Max : Fold::Min, x.dtype()), highest(DType::I32)}, dim,
+                     extreme_with_index(largest));
+  Context::current().assign(values, both[0]);
+  Context::current().assign(indices, (-both[1]).to(DType::I64));
+  return {};
+}
+
+LOWER("_cummax_helper", running_extreme<true>);
+LOWER("_cummin_helper", running_extreme<false>);
+LOWER("_logcumsumexp", [](Value x, int64_t dim) {
+  require(is_inexact(x.dtype()), "logcumsumexp needs floating-point or complex numbers");
+  auto combine = [](const Values& pair) { return Values{log_add_exp(pair[0], pair[1])}; };
+  return reshape(scan({at_least_1d(widen(x))}, {-INFINITY}, wrap(dim, x.rank()), combine)[0], x.dims())
+      .to(x.dtype());
+});
+
+LOWER("hash_tensor", [](Value x, const Dims& dim, bool keep, int64_t mode) {
+  require(mode == 0 && !is_complex(x.dtype()), "there is no such hash");
+  Dims dims = reduced_dims(x, dim);
+  require(product(pick(x.dims(), dims)) > 0, "an empty dimension has no hash");
+  Value bits = bitcast(x.to(is_float(x.dtype()) ? DType::F64 : DType::I64), DType::U64);
+  return restored(reduce({bits}, {0}, dims, [](const Values& pair) { return Values{pair[0] ^ pair[1]}; })[0],
+                  dims, keep);
+});
+
 template <Fold fold>
 Value logical(Value x, const std::optional<Dims>& dim, bool keep) {
   Dims dims = dim && dim->empty() ? Dims() : reduced_dims(x, dim.value_or(Dims()));
@@ -86,6 +116,9 @@ Value extreme_index(Value x, const Dims& dim, bool keep) {
 
 LOWER("amax max", extreme<Fold::Max>);
 LOWER("amin min", extreme<Fold::Min>);
+LOWER("aminmax", [](Value x, const Dims& dim, bool keep) {
+  return Values{extreme<Fold::Min>(x, dim, keep), extreme<Fold::Max>(x, dim, keep)};
+});
 LOWER("max.dim", extreme_and_index<Fold::Max>);
 LOWER("min.dim", extreme_and_index<Fold::Min>);
 LOWER("argmax", extreme_index<Fold::Max>);
@@ -118,13 +151,7 @@ LOWER("linalg_vector_norm", [](Value x, double order, const Dims& dim, bool keep
               (result == x.dtype() || byte_size(result) > byte_size(x.dtype())),
           "a norm needs floating-point or complex numbers, and cannot narrow them");
   Dims dims = order < 0 || std::isinf(order) ? nonempty_dims(x, dim) : reduced_dims(x, dim);
-  Value size = abs(widen(x.to(result)));
-  Value norm = std::isinf(order) ? reduce(size, dims, order > 0 ? Fold::Max : Fold::Min)
-               : order == 0      ? sum((size != 0).to(size.dtype()), dims)
-               : order == 1      ? sum(size, dims)
-               : order == 2      ? sqrt(sum(size * size, dims))
-                                 : pow(sum(pow(size, order), dims), 1 / order);
-  return restored(norm, dims, keep).to(real_part(result));
+  return restored(norm(widen(x.to(result)), order, dims), dims, keep).to(real_part(result));
 });
 
 }  // namespace

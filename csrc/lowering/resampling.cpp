@@ -1,7 +1,7 @@
 // Interpolation and adaptive average pooling, with their gradients. Each acts on one dimension at a time.
 #include <algorithm>
 
-#include "lowering/conventions.h"
+#include "lowering/interpolation.h"
 
 namespace systolic::lowering {
 namespace {
@@ -35,6 +35,37 @@ Taps nearest(const Axis& axis) {
   return {minimum(position, axis.inputs - 1), full(output.dims(), 1, axis.dtype)};
 }
 
+Taps nearest_exact(const Axis& axis) {
+  Value position = ((iota({axis.outputs, 1}, 0, DType::F32) + 0.5) * axis.step()).to(DType::I32);
+  return {minimum(position, axis.inputs - 1), full(position.dims(), 1, axis.dtype)};
+}
+
+Taps bicubic(const Axis& axis) {
+  Value output = iota({axis.outputs, 4}, 0, axis.dtype);
+  Value source = axis.aligns_corners ? output * axis.step() : (output + 0.5) * axis.step() - 0.5;
+  Value position = floor(source) + iota(output.dims(), 1, axis.dtype) - 1;
+  return {clamp(position.to(DType::I32), 0, axis.inputs - 1), cubic(source - position, kSharpCubic)};
+}
+
+// A tent, a cubic or Lanczos's kernel, by its radius, stretched to cover the inputs between two outputs.
+template <int radius>
+Taps antialiased(const Axis& axis) {
+  double stretch = std::max(axis.step(), 1.0), reach = radius * stretch;
+  Dims dims{axis.outputs, 2 * static_cast<int64_t>(std::ceil(reach)) + 1};
+  Value center = (iota(dims, 0, axis.dtype) + 0.5) * axis.step();
+  Value position = maximum(floor(center - reach + 0.5), 0) + iota(dims, 1, axis.dtype),
+        d = abs(position + 0.5 - center) / stretch;
+  Value angle = d * std::numbers::pi,
+        lanczos = select(d == 0, 1, radius * sin(angle) * sin(angle / radius) / square(angle));
+  Value weights = select((d < radius) & (position < axis.inputs),
+                         radius == 1   ? 1 - d
+                         : radius == 2 ? cubic(d, kSmoothCubic)
+                                       : lanczos,
+                         0);
+  Value total = sum(weights, {1}, true);
+  return {minimum(position.to(DType::I32), axis.inputs - 1), weights / select(total == 0, 1, total)};
+}
+
 Taps linear(const Axis& axis) {
   Value output = iota({axis.outputs, 2}, 0, axis.dtype), tap = iota({axis.outputs, 2}, 1);
   Value source = axis.outputs == axis.inputs ? output
@@ -45,12 +76,9 @@ Taps linear(const Axis& axis) {
 }
 
 Taps average(const Axis& axis) {
-  if (axis.inputs * (axis.outputs + 1) > highest(DType::I32).integer()) decline("a dimension is too long");
-  Dims dims{axis.outputs, axis.inputs / axis.outputs + (axis.inputs % axis.outputs ? 2 : 0)};
-  Value output = iota(dims, 0), first = output * axis.inputs / axis.outputs;
-  Value end = ((output + 1) * axis.inputs + (axis.outputs - 1)) / axis.outputs,
-        position = first + iota(dims, 1);
-  return {minimum(position, end - 1), select(position < end, 1 / (end - first).to(axis.dtype), 0)};
+  auto [positions, is_inside] = adaptive_windows(axis.inputs, axis.outputs);
+  Value ones = is_inside.to(axis.dtype);
+  return {positions, ones / sum(ones, {1}, true)};
 }
 
 Value weighted(Value x, const Taps& taps, int64_t dim) {
@@ -61,10 +89,11 @@ Value weighted(Value x, const Taps& taps, int64_t dim) {
 // Resamples the last dimensions of `x` to `sizes`. As a gradient, it goes back to `sizes` from those of `x`.
 Value resample(Value x, const Dims& sizes, Method method, bool is_gradient, bool aligns_corners = false,
                const std::vector<double>& scales = {0, 0, 0}) {
-  require_floats({x});
+  bool is_image = x.dtype() == DType::U8 && method != average;
+  if (!is_image) require_floats({x});
   int64_t first = x.rank() - std::ssize(sizes);
   require(first == 2 || (first == 1 && method == average), "the input has the wrong number of dimensions");
-  Value y = widen(x);
+  Value y = is_image ? x.to(DType::F32) : widen(x);
   for (int64_t dim = first; dim < x.rank(); ++dim) {
     int64_t size = sizes[dim - first];
     require(size > 0 && x.size(dim) > 0 && x.size(1) > 0, "sizes must be positive");
@@ -80,25 +109,49 @@ Value resample(Value x, const Dims& sizes, Method method, bool is_gradient, bool
     y = scatter(full(replaced(y.dims(), dim, size), 0, y.dtype()), unsqueeze(taps.positions, 2), spread,
                 {{dim}, dim}, Fold::Sum);
   }
-  return y.to(x.dtype());
+  return (is_image ? clamp(floor(y + 0.5), 0, 255) : y).to(x.dtype());
 }
 
-LOWER_SPATIAL("upsample_nearest1d upsample_nearest2d upsample_nearest3d",
-              [](Value x, const Dims& sizes, double a, double b, double c) {
-                return resample(x, sizes, nearest, false, false, {a, b, c});
-              });
+template <Method method>
+Value picked(Value x, const Dims& sizes, double a, double b, double c) {
+  return resample(x, sizes, method, false, false, {a, b, c});
+}
+
+template <Method method>
+Value picked_backward(Value grad, Unused, const Dims& input, double a, double b, double c) {
+  return resample(grad, without(input, {0, 1}), method, true, false, {a, b, c});
+}
+
+template <Method method>
+Value blended(Value x, const Dims& sizes, bool aligns, double a, double b, double c) {
+  return resample(x, sizes, method, false, aligns, {a, b, c});
+}
+
+template <Method method>
+Value blended_backward(Value grad, Unused, const Dims& input, bool aligns, double a, double b, double c) {
+  return resample(grad, without(input, {0, 1}), method, true, aligns, {a, b, c});
+}
+
+LOWER_SPATIAL("upsample_nearest1d upsample_nearest2d upsample_nearest3d", picked<nearest>);
 LOWER_SPATIAL("upsample_nearest1d_backward upsample_nearest2d_backward upsample_nearest3d_backward",
-              [](Value grad, Unused, const Dims& input, double a, double b, double c) {
-                return resample(grad, without(input, {0, 1}), nearest, true, false, {a, b, c});
-              });
-LOWER_SPATIAL("upsample_linear1d upsample_bilinear2d upsample_trilinear3d",
-              [](Value x, const Dims& sizes, bool aligns, double a, double b, double c) {
-                return resample(x, sizes, linear, false, aligns, {a, b, c});
-              });
+              picked_backward<nearest>);
+LOWER_SPATIAL("_upsample_nearest_exact1d _upsample_nearest_exact2d _upsample_nearest_exact3d",
+              picked<nearest_exact>);
+LOWER_SPATIAL(
+    "_upsample_nearest_exact1d_backward _upsample_nearest_exact2d_backward "
+    "_upsample_nearest_exact3d_backward",
+    picked_backward<nearest_exact>);
+LOWER_SPATIAL("upsample_linear1d upsample_bilinear2d upsample_trilinear3d", blended<linear>);
 LOWER_SPATIAL("upsample_linear1d_backward upsample_bilinear2d_backward upsample_trilinear3d_backward",
-              [](Value grad, Unused, const Dims& input, bool aligns, double a, double b, double c) {
-                return resample(grad, without(input, {0, 1}), linear, true, aligns, {a, b, c});
-              });
+              blended_backward<linear>);
+LOWER_SPATIAL("upsample_bicubic2d", blended<bicubic>);
+LOWER_SPATIAL("upsample_bicubic2d_backward", blended_backward<bicubic>);
+LOWER_SPATIAL("_upsample_bilinear2d_aa", blended<antialiased<1>>);
+LOWER_SPATIAL("_upsample_bilinear2d_aa_backward", blended_backward<antialiased<1>>);
+LOWER_SPATIAL("_upsample_bicubic2d_aa", blended<antialiased<2>>);
+LOWER_SPATIAL("_upsample_bicubic2d_aa_backward", blended_backward<antialiased<2>>);
+LOWER_SPATIAL("_upsample_lanczos2d_aa", blended<antialiased<3>>);
+LOWER_SPATIAL("_upsample_lanczos2d_aa_backward", blended_backward<antialiased<3>>);
 
 template <int64_t count>
 Value adaptive_avg_pool_backward(Value grad, Value x) {

@@ -32,10 +32,95 @@ LOWER("topk", [](Value x, int64_t count, int64_t dim, bool largest) {
   return x.rank() == 0 ? all : Values{slice(all[0], dim, 0, count), slice(all[1], dim, 0, count)};
 });
 
+// The element at the place in sorted order that `choose` picks, and its index.
+Values ranked(Value x, int64_t dim, bool keep, const std::function<Value(Value, int64_t)>& choose) {
+  dim = wrap(dim, x.rank());
+  require(at_least_1d(x).size(dim) > 0, "an empty dimension has no such element");
+  Values both = sorted(at_least_1d(x), dim, false);
+  Value place = broadcast(choose(both[0], dim), replaced(both[0].dims(), dim, 1));
+  for (Value& each : both)
+    each = reshape(take_along(each, place, dim), keep && x.rank() ? place.dims() : without(x.dims(), {dim}));
+  return both;
+}
+
+template <bool skips_nan>
+Values median(Value x, int64_t dim, bool keep) {
+  require(x.dtype() != DType::Bool, "booleans have no median");
+  return ranked(x, dim, keep, [](Value row, int64_t along) {
+    Value numbers = sum((~is_nan(row)).to(DType::I32), {along}, true), middle = maximum(numbers - 1, 0) / 2;
+    return skips_nan ? middle : select(numbers < row.size(along), numbers, middle);
+  });
+}
+
+template <bool skips_nan>
+Value median_of_all(Value x) {
+  if (x.numel() == 0) return constant(is_float(x.dtype()) ? Number(NAN) : lowest(x.dtype()), x.dtype());
+  return median<skips_nan>(flat(x), 0, false)[0];
+}
+
+LOWER("median.dim", median<false>);
+LOWER("nanmedian.dim", median<true>);
+LOWER("median", median_of_all<false>);
+LOWER("nanmedian", median_of_all<true>);
+LOWER("kthvalue", [](Value x, int64_t k, int64_t dim, bool keep) {
+  require(k >= 1 && k <= at_least_1d(x).size(wrap(dim, x.rank())) && x.dtype() != DType::Bool,
+          "k is out of range");
+  return ranked(x, dim, keep, [&](Value, int64_t) { return constant(k - 1, DType::I32); });
+});
+// The end of the first of the longest runs.
+LOWER("mode", [](Value x, int64_t dim, bool keep) {
+  return ranked(x, dim, keep, [](Value row, int64_t along) {
+    Value place = iota(row.dims(), along), before = pad(row, constant(0, row.dtype()), along, 1, -1);
+    Value run = place - scan(select(row == before, 0, place), along, Fold::Max);
+    return restored(reduce({run, place}, {-1, highest(DType::I32)}, {along}, extreme_with_index(true))[1],
+                    {along});
+  });
+});
+
+Value searched(Value edges, Value x, bool is_narrow, bool right, const std::string& side, Value sorter) {
+  require(edges.rank() == 1 || (edges.rank() == x.rank() && x.rank() > 0 &&
+                                without(edges.dims(), {x.rank() - 1}) == without(x.dims(), {x.rank() - 1})),
+          "the boundaries do not fit the input");
+  require(side.empty() || side == "right" || (side == "left" && !right), "side must be 'left' or 'right'");
+  if (sorter) {
+    require(sorter.type() == Type{DType::I64, edges.dims()}, "the sorter does not fit the boundaries");
+    edges = take_along(edges,
+                       checked_index(sorter, edges.size(-1), false, Fault::Runtime,
+                                     "searchsorted: sorter index {} out of range"),
+                       edges.rank() - 1);
+  }
+  DType dtype = Context::current().common_dtype();
+  return search_sorted(edges.to(dtype), x.to(dtype), right || side == "right")
+      .to(is_narrow ? DType::I32 : DType::I64);
+}
+
+Value promoted(const Scalar& number) { return number.as(Context::current().common_dtype()); }
+
+LOWER("searchsorted.Tensor", searched);
+LOWER("searchsorted.Scalar",
+      [](Value edges, const Scalar& x, bool is_narrow, bool right, const std::string& side, Value sorter) {
+        return searched(edges, promoted(x), is_narrow, right, side, sorter);
+      });
+LOWER("bucketize.Tensor", [](Value x, Value edges, bool is_narrow, bool right) {
+  require(edges.rank() == 1, "boundaries tensor must be 1 dimension");
+  return searched(edges, x, is_narrow, right, "", {});
+});
+LOWER("bucketize.Scalar", [](const Scalar& x, Value edges, bool is_narrow, bool right) {
+  return searched(edges, promoted(x), is_narrow, right, "", {});
+});
+
 LOWER("isin.Tensor_Tensor", [](Value x, Value set, Unused, bool invert) {
-  if (x.dtype() != set.dtype()) decline("the dtypes differ");
-  require(x.dtype() != DType::Bool && !is_complex(x.dtype()), "isin needs real numbers");
-  Value found = reduce(unsqueeze(x, x.rank()) == reshape(set, {set.numel()}), {x.rank()}, Fold::Max);
+  DType dtype = Context::current().common_dtype();
+  require(x.dtype() != DType::Bool && set.dtype() != DType::Bool && !is_complex(dtype),
+          "isin needs real numbers");
+  x = x.to(dtype);
+  set = flat(set).to(dtype);
+  constexpr int64_t kMostCompared = 1024;
+  if (set.numel() > kMostCompared) set = sorted(set, 0, false)[0];
+  Value found =
+      set.numel() > kMostCompared
+          ? take(set, minimum(search_sorted(sort_key(set), sort_key(x), false), set.numel() - 1), 0) == x
+          : reduce(as_coordinates(x) == set, {x.rank()}, Fold::Max);
   return invert ? ~found : found;
 });
 

@@ -1,5 +1,4 @@
-// Exponentials, logarithms, trigonometry and special functions.
-#include <numbers>
+// Exponentials, logarithms and trigonometry.
 
 #include "lowering/conventions.h"
 
@@ -13,6 +12,15 @@ POINTWISE("log", [](Value x) { return log(x); });
 POINTWISE("log2", [](Value x) { return log(x) / std::numbers::ln2; });
 POINTWISE("log10", [](Value x) { return log(x) / std::numbers::ln10; });
 POINTWISE("log1p", [](Value x) { return log1p(x); });
+POINTWISE("logaddexp", log_add_exp);
+POINTWISE("logaddexp2", [](Value a, Value b) {
+  return log_add_exp(a * std::numbers::ln2, b * std::numbers::ln2) / std::numbers::ln2;
+});
+POINTWISE("xlogy.Tensor", [](Value x, Value y) { return select((x == 0) & ~is_nan(y), 0, x * log(y)); });
+POINTWISE("special_xlog1py", [](Value x, Value y) { return select((x == 0) & ~is_nan(y), 0, x * log1p(y)); });
+POINTWISE("hypot", [](Value a, Value b) {
+  return select((abs(a) == INFINITY) | (abs(b) == INFINITY), INFINITY, abs(complex(a, b)));
+});
 POINTWISE("sqrt", [](Value x) { return sqrt(x); });
 POINTWISE("rsqrt", [](Value x) { return rsqrt(x); });
 
@@ -21,7 +29,7 @@ POINTWISE("cos", [](Value x) { return cos(x); });
 POINTWISE("tan", [](Value x) { return tan(x); });
 POINTWISE("asin", [](Value x) { return special("asin", {x}); });
 POINTWISE("acos", [](Value x) { return special("acos", {x}); });
-POINTWISE("atan", [](Value x) { return atan2(x, 1); });
+POINTWISE("atan", [](Value x) { return is_complex(x.dtype()) ? special("atan", {x}) : atan2(x, 1); });
 POINTWISE("atan2", [](Value y, Value x) { return atan2(y, x); });
 POINTWISE("sinh", [](Value x) { return special("sinh", {x}); });
 POINTWISE("cosh", [](Value x) { return special("cosh", {x}); });
@@ -29,12 +37,6 @@ POINTWISE("tanh", [](Value x) { return tanh(x); });
 POINTWISE("asinh", [](Value x) { return special("asinh", {x}); });
 POINTWISE("acosh", [](Value x) { return special("acosh", {x}); });
 POINTWISE("atanh", [](Value x) { return special("atanh", {x}); });
-
-POINTWISE("erf", [](Value x) { return special("erf", {x}); });
-POINTWISE("erfc", [](Value x) { return special("erfc", {x}); });
-POINTWISE("erfinv", [](Value x) { return special("erf_inv", {x}); });
-POINTWISE("digamma", [](Value x) { return select(x == 0, -1 / x, special("digamma", {x})); });
-POINTWISE("lgamma", [](Value x) { return special("lgamma", {x}); });
 
 }  // namespace
 }  // namespace systolic::lowering

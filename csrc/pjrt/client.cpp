@@ -85,10 +85,19 @@ Owned<PJRT_Executable> Client::unloaded(const Executable& executable) const {
       PJRT_CALL(plugin_, LoadedExecutable_GetExecutable, .loaded_executable = executable.get()).executable);
 }
 
-int64_t Client::memory_needed(const Executable& executable) const {
+int64_t Client::memory_limit(int device) const try {
+  auto stats = PJRT_CALL(plugin_, Device_MemoryStats, .device = devices_.at(device));
+  return stats.bytes_limit_is_set ? stats.bytes_limit : 0;
+} catch (const Error&) {
+  return 0;
+}
+
+int64_t Client::memory_needed(const Executable& executable) const try {
   auto stats =
       PJRT_CALL(plugin_, Executable_GetCompiledMemoryStats, .executable = unloaded(executable).get());
   return stats.temp_size_in_bytes + stats.output_size_in_bytes - stats.alias_size_in_bytes;
+} catch (const Error&) {
+  return 0;
 }
 
 std::string Client::serialize(const Executable& executable) const {

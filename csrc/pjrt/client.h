@@ -37,7 +37,8 @@ class Client {
   Buffer copy(PJRT_Buffer* buffer, int device) const;
 
   Executable compile(const std::string& text) const;
-  // The bytes that a run allocates.
+  // The bytes that a device has, and that a run allocates. Zero if the plugin does not tell.
+  int64_t memory_limit(int device) const;
   int64_t memory_needed(const Executable& executable) const;
   std::string serialize(const Executable& executable) const;
   Executable deserialize(std::string_view bytes) const;

@@ -1,7 +1,7 @@
 #include "runtime/buffer.h"
 
 #include <algorithm>
-#include <array>
+
 #include <cstring>
 
 #include "runtime/client.h"
@@ -28,20 +28,8 @@ void copy_front(const std::byte* from, Sizes from_dims, int64_t from_size, std::
 
 }  // namespace
 
-Usage& usage(int device) {
-  static std::array<Usage, 128> devices;
-  return devices.at(device);
-}
-
 Buffer::Buffer(pjrt::Buffer handle, std::shared_ptr<const hlo::Type> type, int device)
-    : handle_(std::move(handle)), type_(std::move(type)), device_(device) {
-  Usage& used = usage(device);
-  int64_t now = used.bytes += type_->bytes(), peak = used.peak_bytes;
-  while (now > peak && !used.peak_bytes.compare_exchange_weak(peak, now)) {
-  }
-}
-
-Buffer::~Buffer() { usage(device_).bytes -= type_->bytes(); }
+    : handle_(std::move(handle)), type_(std::move(type)), charge_(type_->bytes(), device) {}
 
 std::shared_ptr<Buffer> Buffer::upload(const std::byte* data, const hlo::Dims& dims,
                                        std::shared_ptr<const hlo::Type> type, int device) {

@@ -1,25 +1,15 @@
-// Device memory, and the account of it.
+// An array in device memory.
 #pragma once
 
-#include <atomic>
 #include <cstddef>
 
-#include "pjrt/client.h"
+#include "runtime/memory.h"
 
 namespace systolic::runtime {
-
-struct Usage {
-  std::atomic<int64_t> bytes, peak_bytes;
-};
-
-// What the live buffers of a device hold. A running program's temporaries are not included.
-Usage& usage(int device);
 
 class Buffer {
  public:
   Buffer(pjrt::Buffer handle, std::shared_ptr<const hlo::Type> type, int device);
-  Buffer(const Buffer&) = delete;
-  ~Buffer();
 
   // Uploads row-major data of shape `dims` into the front of each dimension of `type`.
   static std::shared_ptr<Buffer> upload(const std::byte* data, const hlo::Dims& dims,
@@ -33,7 +23,7 @@ class Buffer {
  private:
   pjrt::Buffer handle_;
   std::shared_ptr<const hlo::Type> type_;
-  int device_;
+  Charge charge_;
 };
 
 }  // namespace systolic::runtime

@@ -8,6 +8,7 @@
 #include "base/error.h"
 #include "base/settings.h"
 #include "pjrt/discovery.h"
+#include "runtime/memory.h"
 
 namespace systolic::runtime {
 namespace {
@@ -27,6 +28,7 @@ const pjrt::Client* start() {
          "SYSTOLIC_PLUGIN=cpu to run without them.",
          plugin.path(), error.what());
   }
+  measure_capacity(*client);
   if (on_cpu && settings().plugin.empty()) {
     std::fputs("systolic: no TPU was found, so the \"tpu\" device runs on XLA's CPU plugin.\n", stderr);
   }

@@ -1,7 +1,5 @@
 #include "runtime/program.h"
 
-#include <sys/sysinfo.h>
-
 #include <filesystem>
 #include <fstream>
 #include <utility>
@@ -11,6 +9,7 @@
 #include "base/settings.h"
 #include "runtime/client.h"
 #include "runtime/disk_cache.h"
+#include "runtime/memory.h"
 #include "runtime/pool.h"
 #include "runtime/toolchain.h"
 #include "runtime/verifier.h"
@@ -46,18 +45,6 @@ void dump(const hlo::Module& module, const Digest& fingerprint) {
   require((file << hlo::print(module)).flush().good(),
           "{} cannot be written. Set SYSTOLIC_DUMP_DIR to a directory that can, or unset it.",
           dump_path(fingerprint));
-}
-
-// A TPU's compiler refuses a program that is too big. The CPU plugin would run it, and lose its donated
-// inputs.
-void check_fits_host(const pjrt::Executable& executable) {
-  struct sysinfo host{};
-  sysinfo(&host);
-  auto available = static_cast<int64_t>((host.totalram + host.totalswap) * host.mem_unit);
-  if (int64_t needed = client().memory_needed(executable); needed > available) {
-    fail(Fault::OutOfMemory, "it needs {} MB of memory, and this machine has {} MB.", needed >> 20,
-         available >> 20);
-  }
 }
 
 [[noreturn]] void refuse(const std::string& compiler, const Error& error, const Digest& fingerprint) {
@@ -97,7 +84,7 @@ Program::Built Program::build(const hlo::Module& module, const Digest& fingerpri
     auto start = std::chrono::steady_clock::now();
     try {
       built.executable = client().compile(hlo::print(module));
-      if (client().platform() == "cpu") check_fits_host(built.executable);
+
     } catch (const Error& error) {
       refuse(format("The compiler for {}", client().device_kind()), error, fingerprint);
     }
@@ -144,12 +131,15 @@ void Program::prepare(const pjrt::Topology* target) {
     });
   }
   if (!built_.valid()) {
-    built_ =
-        in_background([module = module_, fingerprint = fingerprint_] { return build(*module, fingerprint); });
+    built_ = in_background([module = module_, fingerprint = fingerprint_] {
+      Built built = build(*module, fingerprint);
+      built.bytes_needed = client().memory_needed(built.executable);
+      return built;
+    });
   }
 }
 
-const pjrt::Executable& Program::await(const pjrt::Topology* target) {
+const pjrt::Executable& Program::await(const pjrt::Topology* target, int device) {
   prepare(target);
   std::unique_lock lock(mutex_);
   std::shared_future<Built> built = built_;
@@ -160,6 +150,7 @@ const pjrt::Executable& Program::await(const pjrt::Topology* target) {
     note_verified_launch(report.get());
   }
   wait_interruptibly(built);
+  require_room(built.get().bytes_needed, device);
   return built.get().executable;
 }
 

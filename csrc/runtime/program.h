@@ -37,8 +37,9 @@ class Program {
 
   // Starts whatever `await` will need, in the background.
   void prepare(const pjrt::Topology* target);
-  // Throws a compiler's refusal, or the user's interruption. Each call stands for a launch.
-  const pjrt::Executable& await(const pjrt::Topology* target);
+  // Throws a compiler's refusal, the user's interruption, or that a run does not fit on the device now. Each
+  // call stands for a launch.
+  const pjrt::Executable& await(const pjrt::Topology* target, int device);
   // Set for the first caller after a successful `await`.
   std::optional<Provenance> take_provenance();
 
@@ -46,6 +47,7 @@ class Program {
   struct Built {
     pjrt::Executable executable;
     Provenance provenance;
+    int64_t bytes_needed = 0;
   };
 
   Program(hlo::Module module, const Digest& fingerprint);

@@ -9,22 +9,30 @@ from torch_systolic.tpu import _modes
 from torch_systolic.tpu._devices import (
     _is_in_bad_fork,
     current_device,
-    current_stream,
     device,
     device_count,
-    empty_cache,
     get_amp_supported_dtype,
     get_device_name,
     init,
     is_available,
+    is_bf16_supported,
     is_initialized,
-    max_memory_allocated,
-    memory_allocated,
-    reset_peak_memory_stats,
     set_device,
     synchronize,
 )
 from torch_systolic.tpu._inspection import Compile, ProgramReport, explain_compiles, stats, verify
+from torch_systolic.tpu._memory import (
+    empty_cache,
+    max_memory_allocated,
+    max_memory_reserved,
+    mem_get_info,
+    memory_allocated,
+    memory_reserved,
+    memory_stats,
+    reset_accumulated_memory_stats,
+    reset_peak_memory_stats,
+    set_per_process_memory_fraction,
+)
 from torch_systolic.tpu._modes import EagerMode, Precision, precision
 from torch_systolic.tpu._random import (
     get_rng_state,
@@ -37,6 +45,7 @@ from torch_systolic.tpu._random import (
     set_rng_state,
     set_rng_state_all,
 )
+from torch_systolic.tpu._streams import current_stream, default_stream, set_stream, stream
 
 __all__ = [
     "Compile",
@@ -48,6 +57,7 @@ __all__ = [
     "_is_in_bad_fork",
     "current_device",
     "current_stream",
+    "default_stream",
     "device",
     "device_count",
     "eager_mode",
@@ -60,19 +70,28 @@ __all__ = [
     "init",
     "initial_seed",
     "is_available",
+    "is_bf16_supported",
     "is_initialized",
     "manual_seed",
     "manual_seed_all",
     "max_memory_allocated",
+    "max_memory_reserved",
+    "mem_get_info",
     "memory_allocated",
+    "memory_reserved",
+    "memory_stats",
     "precision",
+    "reset_accumulated_memory_stats",
     "reset_peak_memory_stats",
     "seed",
     "seed_all",
     "set_device",
+    "set_per_process_memory_fraction",
     "set_rng_state",
     "set_rng_state_all",
+    "set_stream",
     "stats",
+    "stream",
     "synchronize",
     "verify",
 ]
@@ -81,6 +100,8 @@ eager_mode: EagerMode
 
 
 class _Module(ModuleType):
+    # Activation checkpointing keeps the random state only for a module that has this.
+    _initialized = property(lambda _: is_initialized())
     eager_mode = property(lambda _: _modes.get_eager_mode(), lambda _, mode: _modes.set_eager_mode(mode))
 
 

@@ -1,4 +1,4 @@
-"""Devices, streams and memory."""
+"""Devices."""
 
 from typing import TypeAlias
 
@@ -66,31 +66,14 @@ def get_device_name(device: Device = None) -> str:
     return _C.device_kind()
 
 
+def is_bf16_supported(including_emulation: bool = True) -> bool:
+    return True
+
+
 def get_amp_supported_dtype() -> list[torch.dtype]:
     return [torch.bfloat16, torch.float16]
-
-
-def current_stream(device: Device = None) -> torch.Stream:
-    return torch.accelerator.current_stream(index_of(device))
 
 
 def synchronize(device: Device = None) -> None:
     """Runs all that is pending, waits for it, and raises any mistake that it found."""
     torch.accelerator.synchronize(index_of(device))
-
-
-def memory_allocated(device: Device = None) -> int:
-    """The bytes that computed tensors hold. Pending ones hold none."""
-    return torch.accelerator.memory_allocated(index_of(device))
-
-
-def max_memory_allocated(device: Device = None) -> int:
-    return torch.accelerator.max_memory_allocated(index_of(device))
-
-
-def reset_peak_memory_stats(device: Device = None) -> None:
-    torch.accelerator.reset_peak_memory_stats(index_of(device))
-
-
-def empty_cache() -> None:
-    torch.accelerator.empty_cache()

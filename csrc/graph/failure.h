@@ -1,0 +1,26 @@
+// What becomes of the arrays that depend on an operator which cannot run.
+#pragma once
+
+#include <unordered_map>
+
+#include "graph/node.h"
+
+namespace systolic::graph {
+
+// The failures of one cut.
+class Failures {
+ public:
+  // Gives `cause` to the node's outputs, and empties the node.
+  void spoil(Node& node, const Array::Failed& cause);
+  // Does so for each node that has a failed input.
+  void spread(std::span<Node> nodes);
+  // Updates in place that failed for lack of memory are as if never made, so weights outlive a batch that is
+  // too large. Call when all else has been launched.
+  void undo_updates();
+
+ private:
+  // For each such update's result, the last value in its place that did not fail.
+  std::unordered_map<ArrayRef, ArrayRef> earlier_;
+};
+
+}  // namespace systolic::graph

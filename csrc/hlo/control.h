@@ -1,0 +1,17 @@
+// Loops. Their bodies may use any value of the enclosing function. Everything that they touch gets exact
+// sizes.
+#pragma once
+
+#include "hlo/arithmetic.h"
+
+namespace systolic::hlo {
+
+using Condition = std::function<Value(const Values& state)>;
+using Iteration = std::function<Values(Value index, const Values& state)>;
+
+// Replaces `state` by `body(state)`, which keeps its types, for as long as `condition` gives a true scalar.
+Values loop(const Values& state, const Condition& condition, const Body& body);
+// Runs `body` for each int32 index below `count`, or until `condition`, if given, is false.
+Values repeat(Operand count, const Values& state, const Iteration& body, const Condition& condition = {});
+
+}  // namespace systolic::hlo

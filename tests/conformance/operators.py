@@ -1,0 +1,171 @@
+"""The checks of an OpInfo entry. Each takes the most samples to try, and returns how many it did."""
+
+import functools
+from fnmatch import fnmatch
+
+import torch
+from torch.testing._internal.common_methods_invocations import op_db
+
+from conformance.comparison import Inapplicable, compare, gradients, some, tensors_in, twins
+
+RANDOM = (
+    *("bernoulli", "cauchy", "exponential", "geometric", "log_normal", "multinomial", "normal*", "uniform"),
+    *("rand*", "*_lowrank", "*.rrelu", "*.dropout*", "*.alpha_dropout", "*_dropout.with_train"),
+)
+UNINITIALISED = ("empty*", "new_empty*")
+SPARSE = ("sparse.*", "to_sparse")
+
+DTYPES = ["float32", "bfloat16", "int64", "bool", "float16", "float64", "complex64"]
+SMALL_INTEGERS = ["int32", "int16", "int8", "uint8"]
+TARGETS = {"v6e": "v6e:2x2", "v5e": "v5e:2x2"}
+
+# Which of equal elements these point at is unspecified, so they are judged by the element.
+SELECTIONS = {"topk": 2, "kthvalue": 2, "median": 1, "nanmedian": 1, "mode": 1, "sort": 1}
+# So is the phase of each vector here. A sample's `output_process_fn_grad` takes that out.
+DECOMPOSITIONS = {"svd", "linalg.svd", "linalg.eigh", "linalg.eig"}
+
+
+def samples_of(op, dtype, most, **options):
+    torch.manual_seed(0)
+    samples = [each for each in op.sample_inputs("cpu", dtype, **options) if not each.kwargs.get("sparse")]
+    return [without_chance(op, each) for each in some(samples, most)]
+
+
+def without_chance(op, sample):
+    if "dropout_p" in sample.kwargs:
+        sample.kwargs["dropout_p"] = 0.0
+    if op.name.endswith("multi_head_attention_forward"):
+        sample.args = (*sample.args[:9], 0.0, *sample.args[10:])
+    if "fractional_max_pool" in op.name:
+        x, count = sample.input, int(op.name[-2])
+        sample.kwargs["_random_samples"] = torch.rand(1, *x.shape[:-count], count).to(x.dtype).flatten(0, -3)
+    return sample
+
+
+def arguments_on(device, op, sample):
+    first, args, kwargs = twins((sample.input, sample.args, sample.kwargs), device)
+    if op.name == "tensor_split":  # Its indices stay on the CPU, for CUDA too.
+        args = sample.args
+    return (first, *args), kwargs
+
+
+def specified(op, sample, args, kwargs, result):
+    """`result` without what PyTorch leaves to the implementation."""
+    if op.name in DECOMPOSITIONS:
+        return sample.output_process_fn_grad(result)
+    if op.name in SELECTIONS and not isinstance(result, torch.Tensor) and not kwargs.get("stable"):
+        x, (chosen, index), position = args[0], result, SELECTIONS[op.name]
+        dim = args[position] if len(args) > position else kwargs.get("dim", -1)
+        return chosen, x.gather(dim, index if index.dim() == x.dim() else index.unsqueeze(dim))
+    if op.name in ("resize_", "resize_as_"):  # What a tensor grows by is uninitialised.
+        return result.shape, result.flatten()[: sample.input.numel()]
+    return result
+
+
+def result_of(op, sample, device):
+    args, kwargs = arguments_on(device, op, sample)
+    return specified(op, sample, args, kwargs, op(*args, **kwargs))
+
+
+def gradients_of(op, sample, device):
+    args, kwargs = arguments_on(device, op, sample)
+    if found := gradients(sample.output_process_fn_grad(op(*args, **kwargs)), (args, kwargs)):
+        return found
+    raise Inapplicable
+
+
+def check_values(op, dtype, most):
+    return compare(functools.partial(result_of, op), samples_of(op, dtype, most), dtype)
+
+
+def check_gradients(op, dtype, most):
+    return compare(
+        functools.partial(gradients_of, op), samples_of(op, dtype, most, requires_grad=True), dtype
+    )
+
+
+def check_noncontiguous(op, dtype, most):
+    samples = [sample.noncontiguous() for sample in samples_of(op, dtype, most)]
+    return compare(functools.partial(result_of, op), samples, dtype)
+
+
+def check_strides(op, dtype, most):
+    def strides(sample, device):
+        args, kwargs = arguments_on(device, op, sample)
+        results = [x for x in tensors_in(op(*args, **kwargs)) if x.numel()]
+        return [
+            str([step for size, step in zip(x.shape, x.stride(), strict=True) if size > 1]) for x in results
+        ]
+
+    return compare(strides, samples_of(op, dtype, most), dtype)
+
+
+def check_out(op, dtype, most):
+    def written(sample, device):
+        args, kwargs = arguments_on("cpu", op, sample)
+        shaped = op(*args, **kwargs)
+        outs = [torch.ones(x.shape, dtype=x.dtype).to(device) for x in tensors_in(shaped)]
+        out = outs[0] if isinstance(shaped, torch.Tensor) else tuple(outs)
+        args, kwargs = arguments_on(device, op, sample)
+        op(*args, **kwargs, out=out)
+        return specified(op, sample, args, kwargs, out)
+
+    return compare(written, samples_of(op, dtype, most), dtype)
+
+
+def check_errors(op, _, most):
+    """The exception's type, at the call or, if the data decides it, by the next wait."""
+
+    def raised(mistake, device):
+        args, kwargs = arguments_on(device, op, mistake.sample_input)
+        try:
+            op(*args, **kwargs)
+            torch.tpu.synchronize()
+        except Exception as error:
+            if "SYSTOLIC_FALLBACK" in str(error):
+                raise
+            return isinstance(error, mistake.error_type) or repr(error)
+        return f"no exception like {mistake.error_regex!r}"
+
+    mistakes = [each for each in op.error_inputs("cpu") if raised(each, "cpu") is True]
+    return compare(raised, some(mistakes, most), None)
+
+
+def check_compiles(topology, op, dtype, most):
+    def both(sample, device):
+        args, kwargs = arguments_on(device, op, sample)
+        result = op(*args, **kwargs)
+        return result, gradients(sample.output_process_fn_grad(result), (args, kwargs))
+
+    # An empty sample would compile nothing.
+    samples = samples_of(op, dtype, None, requires_grad=op.supports_autograd and dtype != torch.int64)
+    filled = [each for each in samples if all(x.numel() > 1 for x in tensors_in(each.input))]
+    with torch.tpu.verify(topology):
+        return compare(both, some(filled or samples, most), dtype, judge=lambda *_: torch.tpu.synchronize())
+
+
+def checks_of(op):
+    supported = op.supported_dtypes("cpu")
+    for name in DTYPES + SMALL_INTEGERS:
+        if getattr(torch, name) in supported:
+            yield name, check_values, getattr(torch, name)
+    dtype = next((each for each in (torch.float32, torch.int64, torch.complex64) if each in supported), None)
+    if dtype is None:
+        return
+    if op.supports_autograd and torch.float32 in op.supported_backward_dtypes("cpu"):
+        yield "gradients", check_gradients, dtype
+    yield "strides", check_strides, dtype
+    yield "noncontiguous", check_noncontiguous, dtype
+    if op.supports_out:
+        yield "out", check_out, dtype
+    if op.error_inputs_func:
+        yield "errors", check_errors, dtype
+    for name, topology in TARGETS.items():
+        yield name, functools.partial(check_compiles, topology), dtype
+
+
+def cases():
+    for op in op_db:
+        if not any(fnmatch(op.full_name, pattern) for pattern in RANDOM + UNINITIALISED + SPARSE):
+            for name, check, dtype in checks_of(op):
+                yield f"{op.full_name}/{name}", functools.partial(check, op, dtype)
