@@ -60,6 +60,7 @@ set_property(SOURCE csrc/aten/operator.cpp csrc/aten/storage.cpp PROPERTY COMPIL
 set_property(SOURCE csrc/aten/operator.cpp csrc/aten/storage.cpp csrc/aten/view.cpp csrc/aten/dtype.cpp
              PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 target_precompile_headers(aten PRIVATE <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
+target_precompile_headers(bindings PRIVATE csrc/bindings/define.h)
 target_precompile_headers(lowering PRIVATE csrc/lowering/conventions.h)
 
 target_link_directories(_C PRIVATE "${torch_dir}/lib")

@@ -26,8 +26,11 @@ def load(runner: str, workload: str, scratch: Path) -> Job:
         case "cpu":
             os.environ["TORCH_DEVICE_BACKEND_AUTOLOAD"] = "0"
             return torch_job(workload, "cpu", synchronize=nothing)
-        case "systolic" | "systolic-warm":
-            return load_systolic(workload, scratch)
+        case "inductor":
+            os.environ.update(TORCH_DEVICE_BACKEND_AUTOLOAD="0", TORCHINDUCTOR_CACHE_DIR=str(scratch))
+            return torch_job(workload, "cpu", synchronize=nothing, compiler="inductor")
+        case "systolic" | "systolic-warm" | "systolic-compiled":
+            return load_systolic(workload, scratch, "tpu" if runner == "systolic-compiled" else None)
         case "torchtpu" | "torchtpu-fused":
             return load_torchtpu(workload, fused=runner == "torchtpu-fused")
         case "torchxla":
@@ -46,17 +49,23 @@ def cpu_plugin() -> str:
 
 
 def torch_job(
-    name: str, device: str, synchronize: Callable[[], None], mark_step: Callable[[], None] = nothing
+    name: str,
+    device: str,
+    synchronize: Callable[[], None],
+    mark_step: Callable[[], None] = nothing,
+    compiler: str | None = None,
 ) -> Job:
     import torch
     import torch._dynamo  # The first optimizer would import it, and some backends already have.
     import workloads
 
     workload = workloads.build(name)
+    if compiler:
+        workload.model.compile(backend=compiler)
     return Job(lambda: workload.move_to(torch.device(device)), partial(workload.step, mark_step), synchronize)
 
 
-def load_systolic(workload: str, scratch: Path) -> Job:
+def load_systolic(workload: str, scratch: Path, compiler: str | None) -> Job:
     os.environ.update(
         SYSTOLIC_PLUGIN="cpu", SYSTOLIC_FALLBACK="error", SYSTOLIC_CACHE_DIR=str(scratch / "cache")
     )
@@ -64,7 +73,7 @@ def load_systolic(workload: str, scratch: Path) -> Job:
 
     import torch_systolic  # noqa: F401
 
-    return torch_job(workload, "tpu", torch.accelerator.synchronize)
+    return torch_job(workload, "tpu", torch.accelerator.synchronize, compiler=compiler)
 
 
 def load_torchtpu(workload: str, fused: bool) -> Job:

@@ -24,6 +24,8 @@ RUNNERS = {
         Runner("cpu"),
         Runner("systolic"),
         Runner("systolic-warm", warm_cache=True),
+        Runner("systolic-compiled", workloads=("mlp", "gpt", "resnet")),
+        Runner("inductor", workloads=("gpt",)),
         Runner("torchtpu", peer="torchtpu"),
         Runner("torchtpu-fused", peer="torchtpu"),
         Runner("torchxla", peer="torchxla"),

@@ -168,3 +168,21 @@ def test_the_command_shows_and_clears_only_its_own_files(use, cache):
     refused = systolic("info", SYSTOLIC_CACHE_MB="lots")
     assert refused.returncode == 1
     assert refused.stderr.startswith("systolic: SYSTOLIC_CACHE_MB is 'lots'")
+
+
+def test_programs_in_memory_give_way_before_the_process_runs_out_of_mappings(run):
+    script = """
+        import mmap
+        def chain(length):
+            x = torch.ones(2).to("tpu")
+            for _ in range(length):
+                x = x.sin()
+            return x.tolist()
+        most = int(open("/proc/sys/vm/max_map_count").read())
+        chain(1)
+        held = [mmap.mmap(-1, 1) for _ in range(most // 2)]
+        for length in (*range(2, 120), 1):
+            chain(length)
+        print(torch.tpu.stats()["disk_hits"])
+    """
+    assert run(script).stdout == "1\n"

@@ -16,6 +16,8 @@ sizes = pytest.mark.parametrize(
     "real", [False, pytest.param(True, marks=pytest.mark.full)], ids=["small", "real"]
 )
 
+compiling = pytest.mark.parametrize("compiles", [False, True], ids=["eager", "compiled"])
+
 
 @pytest.fixture(autouse=True)
 def _also_compile_for_a_tpu(_fresh_start):
@@ -60,12 +62,14 @@ def generate(model, inputs, tokens, **options):
 
 
 @sizes
-def test_generation_with_a_static_cache(real):
+@compiling
+def test_generation_with_a_static_cache(real, compiles):
     model, inputs = llama(real), prompt(real, "Why is the sky blue?")
-    options = {"cache_implementation": "static", "disable_compile": True}
-    assert generate(copy.deepcopy(model).to("tpu"), inputs, 32, **options) == generate(
-        model, inputs, 32, **options
-    )
+    expected = generate(model, inputs, 32, cache_implementation="static", disable_compile=True)
+    options = {} if compiles else {"disable_compile": True}
+    with counted() as grown:
+        assert generate(model.to("tpu"), inputs, 32, cache_implementation="static", **options) == expected
+    assert (grown.ops < 32 * 200) == compiles
 
 
 @sizes
@@ -85,7 +89,8 @@ def test_generation_with_the_default_cache(real):
 
 
 @sizes
-def test_resnet_logits(real):
+@compiling
+def test_resnet_logits(real, compiles):
     if real:
         model = transformers.ResNetForImageClassification.from_pretrained("microsoft/resnet-50")
     else:
@@ -96,7 +101,8 @@ def test_resnet_logits(real):
     images = torch.randn(2, 3, *[224 if real else 32] * 2)
     with torch.no_grad():
         expected = model(images).logits
-        assert_matches(model.to("tpu")(images.to("tpu")).logits, expected, rtol=0, atol=1e-3)
+        model = torch.compile(model.to("tpu"), fullgraph=True, disable=not compiles)
+        assert_matches(model(images.to("tpu")).logits, expected, rtol=0, atol=1e-3)
 
 
 def gpt2(real, dropout):

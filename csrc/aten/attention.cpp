@@ -13,13 +13,14 @@ int64_t choose(const at::Tensor& query, const at::Tensor& key, const at::Tensor&
                const std::optional<at::Tensor>& mask, double dropout, bool is_causal, std::optional<double>,
                bool grouped) {
   auto is_plain = [](const at::Tensor& x) {
-    return !x.is_nested() && x.dim() == 4 && x.numel() > 0 && x.is_floating_point();
+    return !x.is_nested() && x.dim() == 4 && x.sym_numel() > 0 && x.is_floating_point();
   };
   bool fits = at::globalContext().userEnabledOverrideableSDP() && is_plain(query) && is_plain(key) &&
-              is_plain(value) && query.size(0) == key.size(0) && query.size(3) == key.size(3) &&
-              key.sizes().slice(0, 3) == value.sizes().slice(0, 3) &&
-              (grouped ? query.size(1) % key.size(1) == 0 : query.size(1) == key.size(1)) && dropout >= 0 &&
-              dropout <= 1 && !(is_causal && mask && mask->defined());
+              is_plain(value) && query.sym_size(0) == key.sym_size(0) &&
+              query.sym_size(3) == key.sym_size(3) &&
+              key.sym_sizes().slice(0, 3) == value.sym_sizes().slice(0, 3) &&
+              (grouped ? query.sym_size(1) % key.sym_size(1) == 0 : query.sym_size(1) == key.sym_size(1)) &&
+              dropout >= 0 && dropout <= 1 && !(is_causal && mask && mask->defined());
   return static_cast<int64_t>(fits ? at::SDPBackend::overrideable : at::SDPBackend::math);
 }
 

@@ -2,6 +2,7 @@
 
 #include <ATen/Dispatch_v2.h>
 #include <ATen/MemoryOverlap.h>
+#include <ATen/TracerMode.h>
 #include <ATen/native/Resize.h>
 #include <ATen/ops/_local_scalar_dense_native.h>
 
@@ -14,7 +15,6 @@
 #include "aten/tracking.h"
 #include "base/memo.h"
 #include "device/boundary.h"
-#include "device/generator.h"
 
 namespace systolic::aten {
 namespace {
@@ -113,18 +113,18 @@ void Operator::record(const Recipe& recipe, c10::Stack& stack, graph::Graph& gra
   Arguments arguments = torch::jit::last(stack, schema.arguments().size());
   graph::Node node{recipe.kernel, {}, site_for(*recipe.kernel)};
   node.arrays.reserve(recipe.inputs.size() + recipe.outputs.size());
-  uint64_t key = 0;
+  std::array<graph::ArrayRef, 2> key;
   for (const Recipe::Input& input : recipe.inputs) {
     if (input.kind == Recipe::Input::Tensor) {
       const at::Tensor& tensor = input.place.in(arguments).toTensor();
       node.arrays.push_back(tensor.is_cpu() ? upload(graph, tensor) : read(tensor));
     } else if (input.kind == Recipe::Input::KeyLow) {
-      key = device::next_key(
+      key = next_key_words(
           input.place.argument < 0 ? std::nullopt : input.place.in(arguments).toOptional<at::Generator>(),
           recipe.device);
-      node.arrays.push_back(graph::scalar(key, hlo::DType::I32));
+      node.arrays.push_back(std::move(key[0]));
     } else if (input.kind == Recipe::Input::KeyHigh) {
-      node.arrays.push_back(graph::scalar(key >> 32, hlo::DType::I32));
+      node.arrays.push_back(std::move(key[1]));
     } else {
       node.arrays.push_back(scalar_input(bits_of(input.place.in(arguments), input), hlo::carrier(input.dtype),
                                          node.arrays.size(), recipe.device));
@@ -158,6 +158,8 @@ void Operator::record(const Recipe& recipe, c10::Stack& stack, graph::Graph& gra
 }
 
 void Operator::operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, c10::Stack* stack) const {
+  if (is_untraced_ && at::tracer::impl::is_dispatch_enabled()) [[unlikely]]
+    return op.callBoxedForDispatchKey(c10::DispatchKey::CompositeExplicitAutograd, *stack);
   device::at_boundary([&] {
     Arguments arguments = torch::jit::last(*stack, op.schema().arguments().size());
     hlo::Precision precision = overload_.lowering.style == lowering::Style::Pointwise

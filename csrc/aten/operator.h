@@ -9,7 +9,8 @@ namespace systolic::aten {
 
 class Operator final : public c10::OperatorKernel {
  public:
-  explicit Operator(Overload overload) : overload_(std::move(overload)) {}
+  explicit Operator(Overload overload)
+      : overload_(std::move(overload)), is_untraced_(overload_.op.schema().name() == "aten::convolution") {}
   void operator()(const c10::OperatorHandle& op, c10::DispatchKeySet, c10::Stack* stack) const;
 
  private:
@@ -17,6 +18,7 @@ class Operator final : public c10::OperatorKernel {
   void record(const Recipe& recipe, c10::Stack& stack, graph::Graph& graph) const;
 
   const Overload overload_;
+  const bool is_untraced_;  // TorchScript's tracer records only what PyTorch's own kernel for it calls.
 };
 
 }  // namespace systolic::aten

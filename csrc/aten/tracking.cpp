@@ -9,7 +9,8 @@
 #include "base/memo.h"
 #include "base/settings.h"
 #include "device/boundary.h"
-#include "graph/graph.h"
+#include "device/generator.h"
+#include "graph/capture.h"
 #include "runtime/verifier.h"
 
 namespace systolic::aten {
@@ -53,8 +54,22 @@ void note_operator(graph::Graph& graph) {
   }
 }
 
+std::array<graph::ArrayRef, 2> next_key_words(const std::optional<at::Generator>& generator,
+                                              c10::DeviceIndex device) {
+  if (graph::Capture* capture = graph::Capture::current()) {
+    if (generator && generator->defined())
+      fail(Fault::Unsupported, "A program that is compiled whole draws from the default generator.");
+    return {capture->new_key_word(), capture->new_key_word()};
+  }
+  uint64_t key = device::next_key(generator, device);
+  return {graph::scalar(key, hlo::DType::I32), graph::scalar(key >> 32, hlo::DType::I32)};
+}
+
 graph::Site site_for(const graph::Kernel& kernel) {
-  if (kernel.checks.empty() && settings().dump_dir.empty() && !runtime::is_verifying()) [[likely]]
+  if (graph::Capture::site) [[unlikely]]
+    return graph::Capture::site;
+  if (kernel.checks.empty() && !kernel.is_foreign && settings().dump_dir.empty() && !runtime::is_verifying())
+      [[likely]]
     return nullptr;
   if (auto node = torch::autograd::get_current_node()) {
     if (graph::Site forward = forward_sites.find(Digest().add(node->sequence_nr()))) return forward;

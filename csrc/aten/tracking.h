@@ -1,6 +1,10 @@
 // Ties recorded operators to the user's program: its lines, and the ends of its backward passes.
 #pragma once
 
+#include <ATen/core/Generator.h>
+
+#include <array>
+
 #include "graph/graph.h"
 
 namespace systolic::aten {
@@ -8,6 +12,10 @@ namespace systolic::aten {
 // Call once for each operator, before reading its arguments. Counts it, arranges for the graphs to hear when
 // a backward pass ends, and cuts where a checkpoint begins to recompute.
 void note_operator(graph::Graph& graph);
+
+// The two halves of a fresh random key. In a capture they are placeholders, and the generator stays as it is.
+std::array<graph::ArrayRef, 2> next_key_words(const std::optional<at::Generator>& generator,
+                                              c10::DeviceIndex device);
 
 // The user's line, or in a backward pass the line of the forward operator.
 //

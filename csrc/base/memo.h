@@ -33,15 +33,25 @@ class Memo {
     auto [place, added] = index_.try_emplace(key);
     if (!added) return place->second->second;
     place->second = entries_.emplace(entries_.begin(), key, value);
-    if (entries_.size() > capacity_) {
-      index_.erase(entries_.back().first);
-      evicted.splice(evicted.begin(), entries_, std::prev(entries_.end()));
-    }
+    evict(capacity_, evicted);
     return value;
+  }
+
+  void evict_half() {
+    Entries evicted;
+    std::lock_guard lock(mutex_);
+    evict(entries_.size() / 2, evicted);
   }
 
  private:
   using Entries = std::list<std::pair<Digest, std::shared_ptr<T>>>;
+
+  void evict(size_t kept, Entries& evicted) {
+    while (entries_.size() > kept) {
+      index_.erase(entries_.back().first);
+      evicted.splice(evicted.begin(), entries_, std::prev(entries_.end()));
+    }
+  }
 
   const size_t capacity_;
   std::mutex mutex_;

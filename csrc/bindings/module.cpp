@@ -1,17 +1,13 @@
 // torch_systolic._C. Its signatures are in src/torch_systolic/_C.pyi.
-#include <pybind11/pybind11.h>
-#include <pybind11/stl.h>
-#include <torch/csrc/Exceptions.h>
-#include <torch/csrc/utils/pybind.h>
-
 #include "aten/decomposition.h"
 #include "aten/precision.h"
 #include "aten/registration.h"
 #include "aten/tracking.h"
 #include "base/counters.h"
 #include "base/settings.h"
+#include "bindings/define.h"
 #include "bindings/interpreter.h"
-#include "device/boundary.h"
+#include "bindings/programs.h"
 #include "device/generator.h"
 #include "device/hooks.h"
 #include "graph/explain.h"
@@ -110,14 +106,10 @@ py::tuple disk_cache(bool clear) {
   return py::make_tuple(settings().cache_dir, contents.entries, contents.bytes, settings().cache_bytes);
 }
 
-template <auto function>
-void define(py::module_& module, const char* name) {
-  module.def(name, torch::wrap_pybind_function(device::Bounded<function>::call));
-}
-
 }  // namespace
 
 PYBIND11_MODULE(_C, module) {
+  define_programs(module);
   define<register_backend>(module, "register_backend");
   define<aten::has_backward_run>(module, "has_backward_run");
   define<runtime::device_count>(module, "device_count");

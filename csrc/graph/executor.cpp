@@ -1,9 +1,11 @@
 #include "graph/executor.h"
 
 #include <algorithm>
+#include <ranges>
 
 #include "base/counters.h"
 #include "graph/explain.h"
+#include "graph/routine.h"
 #include "graph/schedule.h"
 #include "runtime/verifier.h"
 
@@ -56,6 +58,9 @@ void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size
         rerun(failed.first(failed.size() / 2), exact);
         rerun(failed.subspan(failed.size() / 2), exact);
         if (!failure_) failure_ = error;
+      } else if (failed[0].kernel->parts) {
+        run_apart(failed[0], exact);
+        if (!failure_) failure_ = error;
       } else {
         Node& node = failed[0];
         auto cause = std::make_shared<const Error>(
@@ -66,6 +71,16 @@ void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size
       return rerun({failed.end(), nodes.end()}, exact);
     }
   }
+}
+
+void Executor::run_apart(Node& whole, bool exact) {
+  std::vector<ArrayRef> outputs(whole.outputs().begin(), whole.outputs().end());
+  std::vector<Node> parts = whole.kernel->parts->instantiate(whole.inputs(), outputs);
+  // The whole keeps its inputs from being donated, so it can run again if this is interrupted.
+  rerun(parts, exact);
+  auto is_lost = [](const ArrayRef& output) { return std::holds_alternative<Array::Failed>(output->state); };
+  for (const ArrayRef& output : outputs | std::views::filter(is_lost)) failures_.note_update(whole, output);
+  whole = {};
 }
 
 void Executor::rerun(std::span<Node> nodes, bool exact) {

@@ -21,6 +21,7 @@ class Executor {
 
  private:
   void run_around_failures(std::span<Node> nodes, const std::vector<size_t>& ends, bool exact);
+  void run_apart(Node& whole, bool exact);
   void rerun(std::span<Node> nodes, bool exact);
   void launch(Segment& segment, const Planned& planned, const pjrt::Executable& executable);
   PJRT_Buffer* argument(Array& array, const std::shared_ptr<const hlo::Type>& type) const;

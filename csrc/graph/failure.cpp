@@ -5,14 +5,18 @@ namespace systolic::graph {
 void Failures::spoil(Node& node, const Array::Failed& cause) {
   for (const ArrayRef& output : node.outputs()) {
     output->state = cause;
-    if (cause->fault() != Fault::OutOfMemory || !output->home) continue;
-    for (const ArrayRef& input : node.inputs()) {
-      if (input->home != output->home || *input->type != *output->type) continue;
-      auto found = earlier_.find(input);
-      earlier_.emplace(output, found == earlier_.end() ? input : found->second);
-    }
+    note_update(node, output);
   }
   node = {};
+}
+
+void Failures::note_update(const Node& node, const ArrayRef& output) {
+  if (std::get<Array::Failed>(output->state)->fault() != Fault::OutOfMemory || !output->home) return;
+  for (const ArrayRef& input : node.inputs()) {
+    if (input->home != output->home || *input->type != *output->type) continue;
+    auto found = earlier_.find(input);
+    earlier_.emplace(output, found == earlier_.end() ? input : found->second);
+  }
 }
 
 void Failures::spread(std::span<Node> nodes) {

@@ -12,7 +12,9 @@ class Failures {
  public:
   // Gives `cause` to the node's outputs, and empties the node.
   void spoil(Node& node, const Array::Failed& cause);
-  // Does so for each node that has a failed input.
+  // Tells of a failed output that may have been an update of one of the node's inputs.
+  void note_update(const Node& node, const ArrayRef& output);
+  // Spoils each node that has a failed input.
   void spread(std::span<Node> nodes);
   // Updates in place that failed for lack of memory are as if never made, so weights outlive a batch that is
   // too large. Call when all else has been launched.

@@ -4,6 +4,7 @@
 #include <array>
 
 #include "base/host.h"
+#include "graph/capture.h"
 #include "graph/explain.h"
 #include "graph/schedule.h"
 #include "runtime/client.h"
@@ -13,7 +14,7 @@ namespace systolic::graph {
 namespace {
 
 // A loop with no other cut is cut when it has recorded this much, which bounds the memory that it holds.
-constexpr size_t kMostPendingNodes = 32768;
+constexpr size_t kMostPendingOperators = 32768;
 constexpr int64_t kMostPendingUploads = int64_t{256} << 20;
 
 constexpr int64_t kLargestOnHost = 256 << 10;
@@ -67,6 +68,8 @@ std::vector<Graph*> Graph::all() {
 }
 
 void Graph::append(Node node) {
+  if (Capture* capture = Capture::current()) [[unlikely]]
+    return capture->append(std::move(node), device_);
   if (node.kernel->makes_zeros && expects_state_) {
     Array& array = *node.arrays[0];
     std::vector<std::byte> zeros(array.type->bytes());
@@ -74,8 +77,9 @@ void Graph::append(Node node) {
     return;
   }
   std::lock_guard lock(pending_mutex_);
+  pending_weight_ += node.kernel->weight;
   pending_.push_back(std::move(node));
-  if (pending_.size() >= kMostPendingNodes || uploaded_bytes_ >= kMostPendingUploads) is_overfull_ = true;
+  if (pending_weight_ >= kMostPendingOperators || uploaded_bytes_ >= kMostPendingUploads) is_overfull_ = true;
 }
 
 void Graph::cut_locked(Cause cause) {
@@ -85,6 +89,7 @@ void Graph::cut_locked(Cause cause) {
     std::lock_guard lock(pending_mutex_);
     nodes.swap(pending_);
     uploaded = std::exchange(uploaded_bytes_, 0);
+    pending_weight_ = 0;
     is_overfull_ = false;
   }
   // What does not run goes back, ahead of whatever other threads have recorded meanwhile.
@@ -92,6 +97,7 @@ void Graph::cut_locked(Cause cause) {
     std::lock_guard lock(pending_mutex_);
     std::ranges::move(pending_, std::back_inserter(nodes));
     nodes.swap(pending_);
+    pending_weight_ = weight_of(pending_);
   };
   try {
     Failures().spread(nodes);
@@ -102,7 +108,7 @@ void Graph::cut_locked(Cause cause) {
       expects_state_ = false;
       if (cause == Cause::EndOfStep) group_chains(nodes);
       ends = program_ends(nodes);
-    } else if (uploaded >= kMostPendingUploads || nodes.size() >= kMostPendingNodes / 2) {
+    } else if (uploaded >= kMostPendingUploads || weight_of(nodes) >= kMostPendingOperators / 2) {
       ends = iteration_ends(nodes);
     } else {
       std::lock_guard lock(pending_mutex_);
@@ -178,6 +184,9 @@ ArrayRef Graph::upload(const std::byte* data, hlo::Type type) {
 }
 
 decltype(Array::state) Graph::computed(const ArrayRef& array) {
+  if (Capture::current())
+    fail(Fault::Unsupported,
+         "It needs a value on the host, which a program that is compiled whole cannot give.");
   Running running(*this);
   if (std::holds_alternative<Array::Pending>(array->state)) cut_locked(Cause::Need);
   executor_.stream().wait(/*for_all=*/false);

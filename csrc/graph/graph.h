@@ -25,14 +25,12 @@ class Graph {
   // Appends a node whose `arrays` hold the kernel's inputs, and gives its outputs to `receive`, in order.
   template <class Receive>
   void record(Node node, Receive&& receive) {
-    const Kernel& kernel = *node.kernel;
-    for (size_t i = 0; i < kernel.output_count(); ++i) {
-      ArrayRef& output = node.arrays.emplace_back(std::make_shared<Array>());
-      output->type = {node.kernel, &kernel.function.types[kernel.function.results[i]]};
-      receive(output);
-    }
+    for (size_t i = 0; i < node.kernel->output_count(); ++i)
+      receive(node.arrays.emplace_back(new_output(node.kernel, i)));
     append(std::move(node));
   }
+  // The same, for a node that has its outputs.
+  void append(Node node);
 
   // Call after each operator, holding no reference to an array that it replaced. May cut.
   void settle() {
@@ -65,7 +63,6 @@ class Graph {
   enum class Cause { Need, EndOfStep, Overflow };
 
   explicit Graph(int device) : device_(device), executor_(device) {}
-  void append(Node node);
   void settle_now();
   void cut_locked(Cause cause);
   decltype(Array::state) computed(const ArrayRef& array);
@@ -75,6 +72,7 @@ class Graph {
   // Recording takes only this lock, so it goes on while another thread compiles.
   std::mutex pending_mutex_;
   std::vector<Node> pending_;
+  size_t pending_weight_ = 0;
   int64_t uploaded_bytes_ = 0;  // Since the last cut.
   std::atomic<bool> is_overfull_ = false;
   std::atomic<bool> cut_since_backward_ = true;

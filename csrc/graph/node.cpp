@@ -17,7 +17,8 @@ Kernel::Kernel(std::string name, hlo::Function function, std::vector<runtime::Ch
     makes_zeros &= operation.kind == hlo::Kind::Constant
                        ? instruction.number == 0
                        : operation.name == "broadcast_in_dim" || operation.name == "convert";
-    contracts |= operation.name == "dot_general" || operation.name == "convolution";
+    is_foreign |= operation.library != nullptr;
+    contracts |= operation.name == "dot_general" || operation.name == "convolution" || is_foreign;
   }
 }
 
@@ -43,6 +44,12 @@ ArrayRef scalar(uint64_t bits, hlo::DType carrier) {
   auto array = std::make_shared<Array>();
   array->type = {std::shared_ptr<void>(), &types[static_cast<int>(carrier)]};
   array->state = Array::Scalar{bits};
+  return array;
+}
+
+ArrayRef new_output(const std::shared_ptr<const Kernel>& kernel, size_t index) {
+  auto array = std::make_shared<Array>();
+  array->type = {kernel, &kernel->function.types[kernel->function.results[index]]};
   return array;
 }
 

@@ -13,7 +13,9 @@
 
 namespace systolic::graph {
 
-// One operator at one signature.
+class Routine;
+
+// One operator at one signature, or several made into one.
 struct Kernel {
   // `function` returns the kernel's outputs and then, for each check, an int64 that is zero if it passes.
   Kernel(std::string name, hlo::Function function, std::vector<runtime::Check> checks = {});
@@ -26,9 +28,12 @@ struct Kernel {
   hlo::Function function;
   std::vector<runtime::Check> checks;
   Digest digest;
-  Digest form;               // The same for kernels that differ only in offsets and constants.
-  bool contracts = false;    // Has a matrix product or a convolution.
-  bool makes_zeros = false;  // Does nothing else.
+  Digest form;                           // The same for kernels that differ only in offsets and constants.
+  bool contracts = false;                // Has a matrix product or a convolution.
+  bool makes_zeros = false;              // Does nothing else.
+  bool is_foreign = false;               // Calls a library.
+  size_t weight = 1;                     // How many operators it stands for.
+  std::shared_ptr<const Routine> parts;  // Those, if they can run apart.
 };
 
 struct Array {
@@ -67,11 +72,20 @@ using Site = std::shared_ptr<const std::string>;  // The user's line; null if it
 
 ArrayRef scalar(uint64_t bits, hlo::DType carrier);
 
+ArrayRef new_output(const std::shared_ptr<const Kernel>& kernel, size_t index);
+
 struct Node {
   std::span<const ArrayRef> inputs() const { return std::span(arrays).first(kernel->input_count()); }
   std::span<const ArrayRef> outputs() const { return std::span(arrays).subspan(kernel->input_count()); }
   // "\n  recorded at train.py:41, in forward", or nothing.
   std::string where() const { return site && !site->empty() ? "\n  recorded at " + *site : ""; }
+  // For its instructions.
+  std::shared_ptr<const std::string> origin() const {
+    return site ? std::make_shared<std::string>(*kernel->name + " at " + *site) : kernel->name;
+  }
+  void append_checks(std::vector<runtime::Check>& all) const {
+    for (const runtime::Check& check : kernel->checks) all.push_back({check.fault, check.message + where()});
+  }
 
   std::shared_ptr<const Kernel> kernel;
   std::vector<ArrayRef> arrays;

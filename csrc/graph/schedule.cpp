@@ -38,6 +38,9 @@ std::vector<size_t> likely_periods(const std::vector<uint64_t>& tokens) {
   std::ranges::sort(ranked, std::greater());
   std::vector<size_t> periods;
   for (size_t i = 0; i < std::min(ranked.size(), kPeriodsTried); ++i) periods.push_back(ranked[i].second);
+  // Compiled graphs are few nodes, too few for a window.
+  for (size_t period = 1; tokens.size() < kShortestStretch && period <= kWindow; ++period)
+    periods.push_back(period);
   std::ranges::sort(periods);
   return periods;
 }
@@ -45,7 +48,7 @@ std::vector<size_t> likely_periods(const std::vector<uint64_t>& tokens) {
 // The longest stretch that repeats at least `fewest` times and is worth cutting.
 Repeat longest_repeat(std::span<const Node> nodes, size_t fewest) {
   Repeat best;
-  if (nodes.size() < kShortestStretch) return best;
+  if (weight_of(nodes) < kShortestStretch) return best;
   std::vector<uint64_t> tokens;
   for (const Node& node : nodes) tokens.push_back(node.kernel->form.word());
   for (size_t period : likely_periods(tokens)) {
@@ -53,7 +56,8 @@ Repeat longest_repeat(std::span<const Node> nodes, size_t fewest) {
       if (i + period < tokens.size() && tokens[i] == tokens[i + period]) continue;
       Repeat found{begin, i + period, period};
       begin = i + 1;
-      if (found.length() > best.length() && found.length() >= std::max(fewest * period, kShortestStretch)) {
+      if (found.length() > best.length() && found.length() >= fewest * period &&
+          weight_of(nodes.subspan(found.begin, found.length())) >= kShortestStretch) {
         best = found;
       }
     }
@@ -85,7 +89,8 @@ size_t narrowest_phase(std::span<const Node> nodes, const Repeat& repeat) {
 std::vector<size_t> boundaries(std::span<const Node> nodes, const Repeat& repeat) {
   size_t smallest =
       contracts(nodes.subspan(repeat.begin, repeat.period)) ? kSmallestProgram : kSmallestElementwiseProgram;
-  size_t step = (smallest + repeat.period - 1) / repeat.period * repeat.period;
+  size_t weight = weight_of(nodes.subspan(repeat.begin, repeat.period));
+  size_t step = (smallest + weight - 1) / weight * repeat.period;
   std::vector<size_t> cuts;
   for (size_t at = repeat.begin + narrowest_phase(nodes, repeat); at <= repeat.end; at += step)
     cuts.push_back(at);
@@ -104,6 +109,12 @@ void append_ends(std::span<const Node> nodes, size_t begin, size_t end, std::vec
 }
 
 }  // namespace
+
+size_t weight_of(std::span<const Node> nodes) {
+  size_t total = 0;
+  for (const Node& node : nodes) total += node.kernel ? node.kernel->weight : 0;
+  return total;
+}
 
 void drop_dead(std::vector<Node>& nodes) {
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {

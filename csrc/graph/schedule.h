@@ -6,6 +6,9 @@
 
 namespace systolic::graph {
 
+// How many operators they stand for.
+size_t weight_of(std::span<const Node> nodes);
+
 // Drops the nodes that are empty, or that nobody can observe.
 void drop_dead(std::vector<Node>& nodes);
 

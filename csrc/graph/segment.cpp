@@ -82,8 +82,7 @@ hlo::Module Segment::module() const {
   hlo::Values verdicts;
   for (const Node& node : nodes) {
     const Kernel& kernel = *node.kernel;
-    builder.set_origin(node.site ? std::make_shared<std::string>(*kernel.name + " at " + *node.site)
-                                 : kernel.name);
+    builder.set_origin(node.origin());
     hlo::Values arguments;
     for (const ArrayRef& input : node.inputs()) {
       hlo::Value& value = values[input.get()];
@@ -108,10 +107,7 @@ hlo::Module Segment::module() const {
 
 std::vector<runtime::Check> Segment::checks() const {
   std::vector<runtime::Check> all;
-  for (const Node& node : nodes) {
-    for (const runtime::Check& check : node.kernel->checks)
-      all.push_back({check.fault, check.message + node.where()});
-  }
+  for (const Node& node : nodes) node.append_checks(all);
   return all;
 }
 

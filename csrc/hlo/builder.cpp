@@ -91,7 +91,7 @@ Values Builder::call(const Function& callee, const Values& arguments) {
     Instruction& copy = function_.instructions.emplace_back(instruction);
     for (int& operand : copy.operands) operand = renamed[operand];
     copy.result = static_cast<int>(function_.types.size());
-    copy.origin = origin_;
+    if (!copy.origin) copy.origin = origin_;
     for (int i = 0; i < instruction.result_count; ++i) {
       renamed[instruction.result + i] = copy.result + i;
       function_.types.push_back(callee.types[instruction.result + i]);

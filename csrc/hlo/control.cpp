@@ -24,6 +24,21 @@ std::shared_ptr<const Function> loop_region(const Values& state, Values& capture
 
 }  // namespace
 
+Values branch(Value condition, const Alternative& if_true, const Alternative& if_false) {
+  Values captured;
+  Operation operation{.kind = Kind::Branch, .name = "if"};
+  std::vector<Type> types[2];
+  for (int side : {0, 1}) {
+    Builder builder(&captured);
+    Values results = side == 0 ? if_true() : if_false();
+    for (Value result : results) types[side].push_back(result.type());
+    operation.regions.push_back(std::make_shared<const Function>(pruned(builder.finish(results))));
+  }
+  require(types[0] == types[1], "two branches give results of different types");
+  captured.insert(captured.begin(), condition);
+  return emit(std::move(operation), captured, std::move(types[0]));
+}
+
 Values loop(const Values& state, const Condition& condition, const Body& body) {
   Values captured;
   Body test = [&](const Values& now) { return Values{condition(now)}; };

@@ -1,5 +1,5 @@
-// Loops. Their bodies may use any value of the enclosing function. Everything that they touch gets exact
-// sizes.
+// Loops and branches. Their bodies may use any value of the enclosing function. Everything that they touch
+// gets exact sizes.
 #pragma once
 
 #include "hlo/arithmetic.h"
@@ -8,6 +8,11 @@ namespace systolic::hlo {
 
 using Condition = std::function<Value(const Values& state)>;
 using Iteration = std::function<Values(Value index, const Values& state)>;
+
+using Alternative = std::function<Values()>;
+
+// Only one of the two is computed. They must give values of the same types.
+Values branch(Value condition, const Alternative& if_true, const Alternative& if_false);
 
 // Replaces `state` by `body(state)`, which keeps its types, for as long as `condition` gives a true scalar.
 Values loop(const Values& state, const Condition& condition, const Body& body);

@@ -34,6 +34,7 @@ enum class Kind : uint8_t {
   DynamicSlice,  // Takes the sizes of its result.
   Gather,        // dims: those of the operand that give one element to each slice.
   Scan,          // dims: {dim}.
+  Branch,        // The operands after the first are its regions' parameters.
   General,
 };
 
@@ -64,6 +65,11 @@ struct Axes {
   std::vector<Slide> slides;
 };
 
+// Functions that came as text. Their names are made from a digest of all of it.
+struct Library {
+  std::string entry, text, text_for_tpu;
+};
+
 struct Operation {
   Kind kind = Kind::General;
   std::string name;        // Without "stablehlo.", unless it is of another dialect.
@@ -71,6 +77,7 @@ struct Operation {
   Dims dims;
   Axes axes;
   std::vector<std::shared_ptr<const Function>> regions;  // They see only their own parameters.
+  std::shared_ptr<const Library> library;                // What a call needs in its module.
   Digest digest;                                         // Of the above; set by the builder.
 };
 

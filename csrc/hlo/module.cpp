@@ -1,6 +1,7 @@
 #include "hlo/module.h"
 
 #include <algorithm>
+#include <map>
 
 #include "base/error.h"
 #include "hlo/builder.h"
@@ -68,10 +69,19 @@ std::string sized_attributes(const Function& function, const Instruction& instru
 // Prints one function's body. Values are named by `prefix`, which differs at each depth of nesting.
 class Printer {
  public:
-  Printer(const Function& function, int depth, std::string& out)
-      : function_(function), depth_(depth), prefix_(depth ? format("%r{}_", depth) : "%"), out_(out) {}
+  using Libraries = std::map<std::string, const Library*>;
 
-  std::string name(int value) const { return prefix_ + (depth_ ? "" : "v") + std::to_string(value); }
+  Printer(const Function& function, int depth, std::string& out, Libraries& libraries)
+      : function_(function),
+        depth_(depth),
+        prefix_(depth ? format("%r{}_", depth) : "%v"),
+        out_(out),
+        libraries_(libraries) {}
+
+  std::string name(int value) const {
+    auto outer = outer_names_.find(value);
+    return outer == outer_names_.end() ? prefix_ + std::to_string(value) : outer->second;
+  }
   std::string type(int value) const { return function_.types[value].text(); }
   std::string names(const std::vector<int>& values) const { return list(values, &Printer::name); }
   std::string types(const std::vector<int>& values) const { return list(values, &Printer::type); }
@@ -111,7 +121,10 @@ class Printer {
     const Operation& operation = *instruction.operation;
     std::vector<int> results;
     for (int i = 0; i < instruction.result_count; ++i) results.push_back(instruction.result + i);
-    std::string operands = names(instruction.operands), operand_types = types(instruction.operands);
+    if (operation.library) libraries_.emplace(operation.library->entry, operation.library.get());
+    std::vector<int> passed =
+        operation.kind == Kind::Branch ? std::vector{instruction.operands[0]} : instruction.operands;
+    std::string operands = names(passed), operand_types = types(passed);
     if (operation.kind == Kind::Update) {
       for (int64_t i = 0; i < function_.types[instruction.result].rank(); ++i) {
         std::string start = format("{}_{}", name(instruction.result), i);
@@ -126,7 +139,7 @@ class Printer {
         format("{} = \"{}{}\"({})", names(results), qualified ? "" : "stablehlo.", operation.name, operands));
     for (size_t i = 0; i < operation.regions.size(); ++i) {
       out_ += i ? ", {\n" : " ({\n";
-      print_region(*operation.regions[i]);
+      print_region(*operation.regions[i], instruction);
       line(i + 1 == operation.regions.size() ? "})" : "}");
     }
     if (std::string attributes = sized_attributes(function_, instruction); !attributes.empty()) {
@@ -136,8 +149,13 @@ class Printer {
     out_ += instruction.origin ? " loc(" + quoted(*instruction.origin) + ")\n" : "\n";
   }
 
-  void print_region(const Function& region) {
-    Printer inner(region, depth_ + 1, out_);
+  void print_region(const Function& region, const Instruction& owner) {
+    Printer inner(region, depth_ + 1, out_, libraries_);
+    if (owner.operation->kind == Kind::Branch) {
+      for (size_t i = 0; i < region.parameters.size(); ++i)
+        inner.outer_names_[region.parameters[i]] = name(owner.operands[i + 1]);
+      return inner.body("stablehlo.return");
+    }
     std::string parameters;
     for (int value : region.parameters) {
       parameters += format("{}{}: {}", parameters.empty() ? "" : ", ", inner.name(value), inner.type(value));
@@ -150,6 +168,8 @@ class Printer {
   int depth_;
   std::string prefix_;
   std::string& out_;
+  Libraries& libraries_;
+  std::map<int, std::string> outer_names_;
 };
 
 }  // namespace
@@ -160,10 +180,11 @@ Digest fingerprint(const Module& module) {
   return digest;
 }
 
-std::string print(const Module& module) {
+std::string print(const Module& module, bool for_tpu) {
   const Function& main = module.main;
   std::string out;
-  Printer printer(main, 0, out);
+  Printer::Libraries libraries;
+  Printer printer(main, 0, out, libraries);
   std::vector<std::string> parameters;
   for (int value : main.parameters) parameters.push_back(printer.name(value) + ": " + printer.type(value));
   for (Alias alias : module.aliases) {
@@ -174,7 +195,9 @@ std::string print(const Module& module) {
   for (size_t i = 0; i < parameters.size(); ++i) out += (i ? ",\n      " : "\n      ") + parameters[i];
   out += ") -> (" + printer.types(main.results) + ") {\n";
   printer.body("func.return");
-  return out + "  }\n}\n";
+  out += "  }\n";
+  for (const auto& [entry, library] : libraries) out += for_tpu ? library->text_for_tpu : library->text;
+  return out + "}\n";
 }
 
 }  // namespace systolic::hlo

@@ -18,7 +18,8 @@ struct Module {
 
 Digest fingerprint(const Module& module);
 
-// Self-contained MLIR, with each instruction's origin as its location.
-std::string print(const Module& module);
+// Self-contained MLIR, with each instruction's origin as its location. Only a library has another text for a
+// TPU.
+std::string print(const Module& module, bool for_tpu);
 
 }  // namespace systolic::hlo

@@ -1,68 +1,58 @@
 // Scaled dot-product attention and its gradients, with masks, dropout and grouped queries.
-#include <cmath>
-
-#include "lowering/conventions.h"
-#include "lowering/random.h"
+#include "lowering/attention.h"
 
 namespace systolic::lowering {
 namespace {
 
-// Arrays on the queries' side are [batch, key heads, queries' heads in a group, queries, ...], so that keys
-// and values are never repeated.
-class Attention {
- public:
-  Attention(Value query, Value key, Value value, Value bias, bool is_causal, std::optional<double> scale)
-      : query_(query), key_(key), scale_(scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1))))) {
-    require_floats({query, key, value});
-    require(query.rank() == 4 && key.rank() == 4 && key.size(1) > 0 && query.size(1) % key.size(1) == 0,
-            "the queries' heads are no multiple of the keys'");
-    Value scores = with_keys(grouped(query), key, 3) * scale_;
-    if (bias) scores = scores + grouped(broadcast(bias.to(scores.dtype()), ungrouped(scores).dims()));
-    if (is_causal) scores = select(iota(scores.dims(), 4) <= iota(scores.dims(), 3), scores, -INFINITY);
-    // A query that may see no key gives zeros.
-    Value peak = amax(scores, {4}, true), is_blind = peak == -INFINITY;
-    peak = select(is_blind, 0, peak);
-    Value unscaled = exp(below(scores, peak)), total = select(is_blind, 1, sum(unscaled, {4}, true));
-    weights = unscaled / total;
-    logsumexp = reshape(log(total) + peak, without(query.dims(), {3}));
-  }
+// Beyond this many scores for a head, they are not held all at once.
+constexpr int64_t kMostScores = 1024 * 1024;
 
-  Value grouped(Value x) const {
-    return reshape(x, {x.size(0), key_.size(1), x.size(1) / key_.size(1), x.size(2), x.size(3)});
-  }
-  Value ungrouped(Value x) const { return reshape(x, {x.size(0), query_.size(1), x.size(3), x.size(4)}); }
+Value grouped(Value x, int64_t key_heads) {
+  x = reshape(x, joined(Dims(4 - x.rank(), 1), x.dims()));
+  if (x.size(1) == 1) key_heads = 1;
+  return reshape(x, {x.size(0), key_heads, x.size(1) / key_heads, x.size(2), x.size(3)});
+}
 
-  // Contracts the last dimension of `x` with dimension `dim` of keys or values.
-  static Value with_keys(Value x, Value keys, int64_t dim) {
-    return dot(x.to(keys.dtype()), keys, {{4}, {dim}, {0, 1}, {0, 1}}, Context::current().precision());
-  }
-  static Value over_queries(Value x, Value y) {
-    return dot(x.to(y.dtype()), y, {{2, 3}, {2, 3}, {0, 1}, {0, 1}}, Context::current().precision());
-  }
+Value ungrouped(Value x) { return reshape(x, {x.size(0), x.size(1) * x.size(2), x.size(3), x.size(4)}); }
 
-  Value dropped(Value x, double probability, const Values& key) const {
-    if (probability == 0) return x;
-    Value p = constant(probability, x.dtype());
-    return select(bernoulli(key, x.dims(), 1 - p), x * dropout_scale(p), 0);
-  }
+Attention describe(Value query, Value key, Value value, Value bias, double dropout, bool is_causal,
+                   std::optional<double> scale, Values seed) {
+  require_floats({query, key, value});
+  require(query.rank() == 4 && key.rank() == 4 && key.size(1) > 0 && query.size(1) % key.size(1) == 0,
+          "the queries' heads are no multiple of the keys'");
+  if (bias) broadcast(bias, replaced(query.dims(), 3, key.size(2)));  // Throws unless it fits.
+  return {grouped(query, key.size(1)),
+          key,
+          value,
+          bias ? grouped(bias, key.size(1)) : bias,
+          scale.value_or(1 / std::sqrt(static_cast<double>(query.size(-1)))),
+          dropout,
+          is_causal,
+          std::move(seed)};
+}
 
-  double scale() const { return scale_; }
+// A few queries, as in decoding, have few scores however many keys there are.
+bool is_long(const Attention& a) {
+  return a.query.size(3) > 256 && a.query.size(3) * a.key.size(2) > kMostScores;
+}
 
-  Value weights, logsumexp;
-
- private:
-  Value query_, key_;
-  double scale_;
-};
+// The weights, and the logarithm of each query's sum. A query that may see no key gives zeros.
+Values softmax(const Attention& attention) {
+  Value scores = attention.scores(), peak = amax(scores, {4}, true), is_blind = peak == -INFINITY;
+  peak = select(is_blind, 0, peak);
+  Value unscaled = exp(below(scores, peak)), total = select(is_blind, 1, sum(unscaled, {4}, true));
+  return {unscaled / total, log(total) + peak};
+}
 
 LOWER_ALIKE("_scaled_dot_product_fused_attention_overrideable", [](Value query, Value key, Value value,
                                                                    Value bias, double dropout, bool is_causal,
                                                                    Unused, std::optional<double> scale) {
-  Attention attention(query, key, value, bias, is_causal, scale);
-  Values seed = dropout == 0 ? Values(2) : Context::current().random_key();
-  Value output = Attention::with_keys(attention.dropped(attention.weights, dropout, seed), value, 2);
-  return Values{attention.ungrouped(output).to(query.dtype()),
-                attention.logsumexp,
+  Values seed = dropout == 0 ? Values(2, constant(0, DType::U32)) : Context::current().random_key();
+  Attention attention = describe(query, key, value, bias, dropout, is_causal, scale, seed);
+  Values both = is_long(attention) ? blockwise_attention(attention) : softmax(attention);
+  if (!is_long(attention)) both[0] = Attention::with_keys(attention.dropped(both[0]), value, 2);
+  return Values{ungrouped(both[0]).to(query.dtype()),
+                reshape(both[1], without(query.dims(), {3})),
                 {},
                 {},
                 {},
@@ -75,21 +65,20 @@ LOWER_ALIKE("_scaled_dot_product_fused_attention_overrideable", [](Value query, 
 // The weights are computed again as the forward pass did. Within one program XLA merges the two; across two,
 // only the inputs are kept in between.
 LOWER("_scaled_dot_product_fused_attention_overrideable_backward",
-      [](Value grad, Value query, Value key, Value value, Value bias, const Dims& mask, Value output, Unused,
-         Unused, Unused, Unused, Unused, double dropout, bool is_causal, Value seed_low, Value seed_high,
-         std::optional<double> scale) {
-        Attention attention(query, key, value, bias, is_causal, scale);
-        Values seed{seed_low, seed_high};
-        DType dtype = query.dtype();
-        Value g = attention.grouped(grad),
-              mean_grad = sum(widen(g) * widen(attention.grouped(output)), {4}, true);
-        Value to_scores = attention.weights *
-                          (attention.dropped(Attention::with_keys(g, value, 3), dropout, seed) - mean_grad);
+      [](Value grad, Value query, Value key, Value value, Value bias, const Dims& mask, Value output,
+         Value logsumexp, Unused, Unused, Unused, Unused, double dropout, bool is_causal, Value seed_low,
+         Value seed_high, std::optional<double> scale) {
+        Attention attention =
+            describe(query, key, value, bias, dropout, is_causal, scale, {seed_low, seed_high});
+        bool of_bias = bias && mask[3];
+        Value g = grouped(grad, key.size(1)),
+              overlap = sum(widen(g) * widen(grouped(output, key.size(1))), {4}, true);
+        Values all = is_long(attention) ? blockwise_gradients(attention, g, overlap,
+                                                              reshape(logsumexp, overlap.dims()), of_bias)
+                                        : attention.gradients(softmax(attention)[0], g, overlap);
         return Values{
-            (attention.ungrouped(Attention::with_keys(to_scores, key, 2)) * attention.scale()).to(dtype),
-            (Attention::over_queries(to_scores, attention.grouped(query)) * attention.scale()).to(dtype),
-            Attention::over_queries(attention.dropped(attention.weights, dropout, seed), g).to(dtype),
-            bias && mask[3] ? sum_to(attention.ungrouped(to_scores), bias.dims()).to(bias.dtype()) : Value()};
+            ungrouped(all[0]).to(query.dtype()), all[1].to(query.dtype()), all[2].to(query.dtype()),
+            of_bias ? reshape(sum_to(all[3], attention.bias.dims()), bias.dims()).to(bias.dtype()) : Value()};
       });
 
 }  // namespace

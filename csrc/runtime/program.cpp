@@ -9,6 +9,7 @@
 #include "base/settings.h"
 #include "runtime/client.h"
 #include "runtime/disk_cache.h"
+#include "runtime/mappings.h"
 #include "runtime/memory.h"
 #include "runtime/pool.h"
 #include "runtime/toolchain.h"
@@ -34,6 +35,10 @@ Program::Types types_of(const hlo::Function& function, const std::vector<int>& v
   return types;
 }
 
+std::string text_for_device(const hlo::Module& module) {
+  return hlo::print(module, client().platform() == "tpu");
+}
+
 std::string dump_path(const Digest& fingerprint) {
   return settings().dump_dir + "/" + fingerprint.hex() + ".mlir";
 }
@@ -42,7 +47,7 @@ void dump(const hlo::Module& module, const Digest& fingerprint) {
   std::error_code ignored;
   std::filesystem::create_directories(settings().dump_dir, ignored);
   std::ofstream file(dump_path(fingerprint));
-  require((file << hlo::print(module)).flush().good(),
+  require((file << text_for_device(module)).flush().good(),
           "{} cannot be written. Set SYSTOLIC_DUMP_DIR to a directory that can, or unset it.",
           dump_path(fingerprint));
 }
@@ -73,6 +78,8 @@ std::shared_ptr<Program> Program::find(const Digest& fingerprint) { return progr
 std::shared_ptr<Program> Program::obtain(hlo::Module module) {
   Digest fingerprint = hlo::fingerprint(module);
   return programs().obtain(fingerprint, [&] {
+    if (client().platform() == "cpu" && are_mappings_scarce(module.main.instructions.size()))
+      programs().evict_half();
     if (!settings().dump_dir.empty()) dump(module, fingerprint);
     return std::shared_ptr<Program>(new Program(std::move(module), fingerprint));
   });
@@ -83,7 +90,7 @@ Program::Built Program::build(const hlo::Module& module, const Digest& fingerpri
   auto compile = [&] {
     auto start = std::chrono::steady_clock::now();
     try {
-      built.executable = client().compile(hlo::print(module));
+      built.executable = client().compile(text_for_device(module));
 
     } catch (const Error& error) {
       refuse(format("The compiler for {}", client().device_kind()), error, fingerprint);
@@ -122,7 +129,7 @@ void Program::prepare(const pjrt::Topology* target) {
   if (target && !reports_.contains(target)) {
     reports_[target] = in_background([module = module_, fingerprint = fingerprint_, target] {
       try {
-        pjrt::Report report = target->compile(hlo::print(*module));
+        pjrt::Report report = target->compile(hlo::print(*module, true));
         ++counters.verified;
         return report;
       } catch (const Error& error) {

@@ -31,3 +31,36 @@ def explanations() -> list[tuple[str, str, int, float]]: ...
 def begin_verification(topology: str, /) -> None: ...
 def end_verification() -> list[tuple[float, float, int, int, int]]: ...
 def disk_cache(clear: bool, /) -> tuple[str, int, int, int]: ...
+
+_Function = Callable[[list[torch.Tensor]], list[torch.Tensor]]
+_Types = list[tuple[torch.dtype, list[int]]]
+_Checks = list[tuple[bool, str]]
+
+class Traces:
+    def call(
+        self, function: Callable[[list[Any]], list[Any]], values: list[Any], device: int, /
+    ) -> list[Any] | None: ...
+
+class ForeignKernel:
+    def __call__(self, inputs: list[torch.Tensor], /) -> list[torch.Tensor]: ...
+
+def foreign_kernel(
+    name: str,
+    entry: str,
+    text: str,
+    text_for_tpu: str,
+    parameters: _Types,
+    results: _Types,
+    checks: _Checks,
+    /,
+) -> ForeignKernel: ...
+def set_site(line: str | None, /) -> str | None: ...
+def branch(
+    condition: torch.Tensor, if_true: _Function, if_false: _Function, operands: list[torch.Tensor], /
+) -> list[torch.Tensor]: ...
+def loop(
+    condition: _Function, body: _Function, state: list[torch.Tensor], operands: list[torch.Tensor], /
+) -> list[torch.Tensor]: ...
+def export_function(
+    inputs: list[torch.Tensor], function: _Function, device: int, /
+) -> tuple[str, str, int, list[torch.Tensor], _Checks]: ...

@@ -4,6 +4,7 @@ import atexit
 import contextlib
 import importlib.util
 import os
+import sys
 import weakref
 
 import torch
@@ -16,6 +17,7 @@ from torch.utils import backend_registration
 
 import _systolic_autoload
 from torch_systolic import _C, _decompositions, _distributed, tpu
+from torch_systolic._compile import inductor
 
 _have_stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 
@@ -64,6 +66,8 @@ def register() -> None:
     torch._register_device_module("tpu", tpu)
     backend_registration.generate_methods_for_privateuse1_backend()
     _distributed.register()
+    inductor.register()
+    sys.modules["torch.tpu.pallas"] = tpu.pallas
     register_optimizer_step_pre_hook(_begin_step)
     register_optimizer_step_post_hook(_end_step)
     atexit.register(_C.shut_down)

@@ -19,7 +19,7 @@ CASES = {name: check for source in (operators, modules, optimizers) for name, ch
 MOST_SAMPLES = {
     **dict.fromkeys(["float16", "float64", "complex64", "module"], 8),
     **dict.fromkeys([*operators.SMALL_INTEGERS, "strides", "noncontiguous", "out"], 4),
-    **dict.fromkeys(operators.TARGETS, 2),
+    **dict.fromkeys([*operators.TARGETS, "compiled"], 2),
 }
 KNOWN_FAILURES = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text())["failure"]
 

@@ -84,6 +84,20 @@ def check_gradients(op, dtype, most):
     )
 
 
+def check_compiled(op, dtype, most):
+    def result(sample, device):
+        torch.compiler.reset()
+        args, kwargs = arguments_on(device, op, sample)
+        function = (
+            op
+            if device == "cpu"
+            else torch.compile(lambda *args, **kwargs: op.op(*args, **kwargs), backend="tpu")
+        )
+        return specified(op, sample, args, kwargs, function(*args, **kwargs))
+
+    return compare(result, samples_of(op, dtype, most), dtype)
+
+
 def check_noncontiguous(op, dtype, most):
     samples = [sample.noncontiguous() for sample in samples_of(op, dtype, most)]
     return compare(functools.partial(result_of, op), samples, dtype)
@@ -154,6 +168,8 @@ def checks_of(op):
         return
     if op.supports_autograd and torch.float32 in op.supported_backward_dtypes("cpu"):
         yield "gradients", check_gradients, dtype
+    if dtype == torch.float32:
+        yield "compiled", check_compiled, dtype
     yield "strides", check_strides, dtype
     yield "noncontiguous", check_noncontiguous, dtype
     if op.supports_out:

@@ -10,6 +10,7 @@ from conformance import catalogue, operators
 CHECKS = {
     **{name: f"Values in {name}" for name in operators.DTYPES + operators.SMALL_INTEGERS},
     "gradients": "Gradients in float32",
+    "compiled": "Values in float32 through `torch.compile`",
     "strides": "Strides of the results",
     "noncontiguous": "Non-contiguous inputs",
     "out": "`out=`",

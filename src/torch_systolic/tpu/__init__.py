@@ -5,7 +5,8 @@ from types import ModuleType
 
 from torch import Event, Stream
 
-from torch_systolic.tpu import _modes
+from torch_systolic._kernels import stablehlo_op
+from torch_systolic.tpu import _modes, pallas
 from torch_systolic.tpu._devices import (
     _is_in_bad_fork,
     current_device,
@@ -20,6 +21,7 @@ from torch_systolic.tpu._devices import (
     set_device,
     synchronize,
 )
+from torch_systolic.tpu._export import export, load_exported
 from torch_systolic.tpu._inspection import Compile, ProgramReport, explain_compiles, stats, verify
 from torch_systolic.tpu._memory import (
     empty_cache,
@@ -63,6 +65,7 @@ __all__ = [
     "eager_mode",
     "empty_cache",
     "explain_compiles",
+    "export",
     "get_amp_supported_dtype",
     "get_device_name",
     "get_rng_state",
@@ -72,6 +75,7 @@ __all__ = [
     "is_available",
     "is_bf16_supported",
     "is_initialized",
+    "load_exported",
     "manual_seed",
     "manual_seed_all",
     "max_memory_allocated",
@@ -80,6 +84,7 @@ __all__ = [
     "memory_allocated",
     "memory_reserved",
     "memory_stats",
+    "pallas",
     "precision",
     "reset_accumulated_memory_stats",
     "reset_peak_memory_stats",
@@ -90,6 +95,7 @@ __all__ = [
     "set_rng_state",
     "set_rng_state_all",
     "set_stream",
+    "stablehlo_op",
     "stats",
     "stream",
     "synchronize",

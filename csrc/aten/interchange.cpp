@@ -1,0 +1,74 @@
+#include "aten/interchange.h"
+
+#include "aten/dtype.h"
+#include "aten/tracking.h"
+#include "device/guard.h"
+#include "graph/schedule.h"
+#include "hlo/module.h"
+
+namespace systolic::aten {
+
+using graph::ArrayRef;
+
+ForeignKernel::ForeignKernel(std::string name, hlo::Library library, const std::vector<hlo::Type>& parameters,
+                             std::vector<hlo::Type> results, std::vector<runtime::Check> checks) {
+  require(checks.size() <= results.size(), "{} has more checks than results", name);
+  hlo::Builder builder;
+  hlo::Values arguments;
+  for (const hlo::Type& type : parameters) arguments.push_back(builder.parameter(type));
+  hlo::Operation call{.name = "func.call",
+                      .attributes = "callee = @" + library.entry,
+                      .library = std::make_shared<const hlo::Library>(std::move(library))};
+  hlo::Function function = builder.finish(hlo::emit(std::move(call), arguments, std::move(results)));
+  kernel_ = std::make_shared<const graph::Kernel>(std::move(name), std::move(function), std::move(checks));
+}
+
+Tensors ForeignKernel::operator()(const Tensors& inputs) const {
+  const hlo::Function& function = kernel_->function;
+  require(inputs.size() == kernel_->input_count(), "{} takes {} tensors, but got {}", *kernel_->name,
+          kernel_->input_count(), inputs.size());
+  for (size_t i = 0; i < inputs.size(); ++i) {
+    hlo::Type given{to_hlo(inputs[i].scalar_type()), dims_of(inputs[i].sizes())},
+        expected = function.types[function.parameters[i]];
+    require(given == expected, "{} takes {}, but got {}", *kernel_->name, expected.text(), given.text());
+    TORCH_CHECK(inputs[i].is_privateuseone() && inputs[i].device() == inputs[0].device(), *kernel_->name,
+                " needs all its tensors on one \"tpu\" device, but got one on ", inputs[i].device());
+  }
+  c10::DeviceIndex device = inputs.empty() ? device::current_device() : inputs[0].device().index();
+  graph::Graph& graph = graph::Graph::of(device);
+  note_operator(graph);
+  graph::Node node{kernel_, {}, site_for(*kernel_)};
+  for (const at::Tensor& input : inputs) node.arrays.push_back(read(input));
+  Tensors outputs;
+  graph.record(std::move(node),
+               [&](const ArrayRef& output) { outputs.push_back(tensor_of(output, device)); });
+  graph.settle();
+  return outputs;
+}
+
+Exported export_function(const Tensors& inputs, const TensorFunction& function, c10::DeviceIndex device) {
+  graph::Capture capture(device);
+  std::vector<ArrayRef> parameters, results;
+  for (const at::Tensor& result : function(placeholders_like(inputs, parameters, device)))
+    results.push_back(read(result));
+  std::vector<graph::Node> nodes = capture.take_nodes();
+  graph::drop_dead(nodes);
+  const std::vector<ArrayRef>& keys = capture.key_words();
+  parameters.insert(parameters.begin() + std::ssize(inputs), keys.begin(), keys.end());
+  graph::Routine routine(nodes, parameters, results);
+
+  hlo::Builder builder;
+  hlo::Values arguments, verdicts;
+  Tensors constants;
+  for (const ArrayRef& parameter : parameters) {
+    if (arguments.size() >= inputs.size() + keys.size()) constants.push_back(tensor_of(parameter, device));
+    arguments.push_back(builder.parameter(*parameter->type));
+  }
+  hlo::Values values = routine.emit(arguments, verdicts);
+  values.insert(values.end(), verdicts.begin(), verdicts.end());
+  hlo::Module module{hlo::pruned(builder.finish(values)), {}};
+  return {hlo::print(module, false), hlo::print(module, true), std::move(constants), keys.size(),
+          routine.checks()};
+}
+
+}  // namespace systolic::aten

@@ -1,0 +1,54 @@
+// A function of tensors, captured once for a signature. Replaying it records a few nodes, however many
+// operators it has.
+#pragma once
+
+#include <ATen/core/Tensor.h>
+
+#include "aten/storage.h"
+#include "graph/capture.h"
+#include "graph/routine.h"
+
+namespace systolic::aten {
+
+using Tensors = std::vector<at::Tensor>;
+// It may write to its arguments, and must touch no other tensor that outlives it.
+using TensorFunction = std::function<Tensors(const Tensors&)>;
+
+// Tensors like the given ones, over placeholders, which are appended to `parameters`.
+Tensors placeholders_like(const Tensors& tensors, std::vector<graph::ArrayRef>& parameters,
+                          c10::DeviceIndex device);
+// A contiguous tensor.
+at::Tensor tensor_of(graph::ArrayRef array, c10::DeviceIndex device);
+
+class Trace {
+ public:
+  // Covers all that a trace depends on, but for its function.
+  static Digest signature(const Tensors& inputs);
+
+  // Computes nothing and changes nothing. Throws if `function` reads a value.
+  Trace(const Tensors& inputs, const TensorFunction& function, c10::DeviceIndex device);
+  Tensors replay(const Tensors& inputs) const;
+
+ private:
+  // Of an input, or else new, with an array for each region.
+  struct Storage {
+    int input = -1;
+    size_t bytes = 0;
+    std::vector<std::shared_ptr<const Geometry>> regions;
+  };
+  struct Output {
+    size_t storage;
+    Geometry view;
+    bool is_conj, is_neg;
+  };
+
+  const c10::DeviceIndex device_;
+  size_t key_count_ = 0;
+  std::vector<graph::ArrayRef> constants_;
+  std::vector<int> written_;  // The routine's results are these inputs' new values, and then the regions.
+  std::vector<Storage> storages_;
+  std::vector<Output> outputs_;
+  std::optional<graph::Routine> routine_;
+};
+
+}  // namespace systolic::aten

@@ -1,0 +1,1 @@
+"""`torch.compile`. Only `inductor` is imported before a graph needs compiling, since the rest imports Dynamo."""
