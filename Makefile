@@ -7,7 +7,7 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 CXX_SOURCES := $(wildcard csrc/*/*.cpp csrc/*/*.h)
 CXX_TESTS := $(wildcard tests/cpp/*.cpp tests/cpp/*.h)
 
-.PHONY: build demo test test-full test-cpp test-package coverage lint format bench bench-compiles clean
+.PHONY: build demo test test-full test-cpp test-package coverage lint format bench bench-compiles bench-attention clean
 
 build: .venv/built
 
@@ -63,6 +63,9 @@ bench: build
 
 bench-compiles: build
 	$(BIN)/python benchmarks/compiles.py $(ARGS)
+
+bench-attention: build
+	$(BIN)/python benchmarks/attention.py $(ARGS)
 
 clean:
 	rm -rf .venv build

@@ -55,10 +55,10 @@ def test_jax_gets_the_same_numbers(model, tmp_path, run):
         manifest = json.load(open(folder + "/manifest.json"))
         weights = safetensors.numpy.load_file(folder + "/weights.safetensors")
         inputs = [numpy.array({TOKENS.tolist()}), None, numpy.ones(3, "float32")]
-        arguments = [weights[each["name"]] if "name" in each else inputs[each["index"]] for each in manifest["arguments"]]
+        arguments = [weights[a["name"]] if "name" in a else inputs[a["index"]] for a in manifest["arguments"]]
         program = get_backend().compile_and_load(open(folder + "/program.mlir").read(), jax.devices()[:1])
         results = program.execute([jax.device_put(each) for each in arguments])
-        print([each.tolist() for each, entry in zip(results, manifest["results"]) if entry["kind"] == "output"])
+        print([x.tolist() for x, entry in zip(results, manifest["results"]) if entry["kind"] == "output"])
     """
     printed = run(script, prelude="", JAX_PLATFORMS="cpu", JAX_ENABLE_X64=1).stdout
     assert_matches(

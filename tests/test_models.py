@@ -9,8 +9,8 @@ import pytest
 import torch
 import torch.nn.functional as F
 import transformers
+import workloads
 from support import assert_matches, counted, held_bytes, moved
-from workloads import GPT
 
 sizes = pytest.mark.parametrize(
     "real", [False, pytest.param(True, marks=pytest.mark.full)], ids=["small", "real"]
@@ -154,7 +154,7 @@ def test_fine_tuning_with_dropout_learns():
 def test_training_on_changing_lengths(real):
     def losses(device):
         torch.manual_seed(0)
-        model = GPT(blocks=2 if real else 1, width=64, vocabulary=99, context=256).to(device)
+        model = workloads.GPT(blocks=2 if real else 1, width=64, vocabulary=99, context=256).to(device)
         optimizer, lengths = torch.optim.AdamW(model.parameters()), random.Random(0)
         for _ in range(200 if real else 12):
             text = (
@@ -243,3 +243,15 @@ def test_a_forward_pass_and_a_training_step(family, real):
         return output.logits, output.loss, [(each, each.grad) for each in model.parameters()]
 
     assert_matches(step(copy.deepcopy(model).to("tpu")), step(model), rtol=2e-3, atol=2e-3)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["mlp", "gpt", "resnet"])
+def test_a_compiled_workload(name):
+    def losses(device):
+        workload = workloads.build(name)
+        workload.move_to(torch.device(device))
+        workload.model.compile(backend="tpu", fullgraph=True, disable=device == "cpu")
+        return [workload.step(lambda: None)[0] for _ in range(5)]
+
+    assert losses("tpu") == pytest.approx(losses("cpu"), rel=1e-3)

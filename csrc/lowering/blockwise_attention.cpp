@@ -3,31 +3,30 @@
 namespace systolic::lowering {
 namespace {
 
-constexpr int64_t kBlock = 512;
-
-// A dimension of 1 broadcasts, and so is neither padded nor cut.
-Value in_whole_blocks(Value x, int64_t dim) {
-  return x.size(dim) == 1 ? x
-                          : pad(x, constant(0, x.dtype()), dim, 0, (kBlock - x.size(dim) % kBlock) % kBlock);
-}
-Value block_of(Value x, int64_t dim, Value index) {
-  return x.size(dim) == 1 ? x : dynamic_slice(x, dim, index * kBlock, kBlock);
-}
-Value with_block(Value x, Value block, int64_t dim, Value index) {
-  return x.size(dim) == 1 ? block : dynamic_update(x, block.to(x.dtype()), dim, index * kBlock);
-}
-
 // The loops see only whole blocks, and the keys' count as a value, so lengths within a block share a program.
 class Blocks {
  public:
   explicit Blocks(const Attention& attention)
-      : whole(attention), key_count_(constant(attention.key.size(2), DType::I32)) {
+      : whole(attention),
+        size(product(without(attention.query.dims(), {3, 4})) > 4 ? 256 : 512),
+        key_count_(constant(attention.key.size(2), DType::I32)) {
     whole.query = in_whole_blocks(whole.query, 3);
     whole.key = in_whole_blocks(whole.key, 2);
     whole.value = in_whole_blocks(whole.value, 2);
     if (whole.bias) whole.bias = in_whole_blocks(in_whole_blocks(whole.bias, 3), 4);
-    rows = (whole.query.size(3) + kBlock - 1) / kBlock;
-    columns = (whole.key.size(2) + kBlock - 1) / kBlock;
+    rows = (whole.query.size(3) + size - 1) / size;
+    columns = (whole.key.size(2) + size - 1) / size;
+  }
+
+  // A dimension of 1 broadcasts, and so is neither padded nor cut.
+  Value in_whole_blocks(Value x, int64_t dim) const {
+    return x.size(dim) == 1 ? x : pad(x, constant(0, x.dtype()), dim, 0, (size - x.size(dim) % size) % size);
+  }
+  Value block_of(Value x, int64_t dim, Value index) const {
+    return x.size(dim) == 1 ? x : dynamic_slice(x, dim, index * size, size);
+  }
+  Value with_block(Value x, Value block, int64_t dim, Value index) const {
+    return x.size(dim) == 1 ? block : dynamic_update(x, block.to(x.dtype()), dim, index * size);
   }
 
   // Those queries' attention to those keys, and its scores.
@@ -38,11 +37,12 @@ class Blocks {
     part.value = block_of(whole.value, 2, column);
     if (part.bias) part.bias = block_of(block_of(whole.bias, 3, row), 4, column);
     if (part.dropout != 0) part.seed[1] = part.seed[1] + (row * columns + column).to(DType::U32);
-    Value scores = part.scores((row - column) * kBlock);
-    return {part, select(iota(scores.dims(), 4) < key_count_ - column * kBlock, scores, -INFINITY)};
+    Value scores = part.scores((row - column) * size);
+    return {part, select(iota(scores.dims(), 4) < key_count_ - column * size, scores, -INFINITY)};
   }
 
   Attention whole;
+  int64_t size;  // Smaller for many heads, so that a step's scores stay near the matrix units.
   int64_t rows, columns;
 
  private:
@@ -51,12 +51,14 @@ class Blocks {
 
 }  // namespace
 
+// What has one number for each query crosses the loops without a last dimension, which a TPU would pad to
+// 128.
 Values blockwise_attention(const Attention& attention) {
   Blocks blocks(attention);
   DType wide = widened(attention.query.dtype());
   Dims dims = replaced(blocks.whole.query.dims(), 4, attention.value.size(3)),
-       block = replaced(dims, 3, kBlock);
-  Values start{full(dims, 0, attention.query.dtype()), full(replaced(dims, 4, 1), 0, wide)};
+       block = replaced(dims, 3, blocks.size);
+  Values start{full(dims, 0, attention.query.dtype()), full(without(dims, {4}), 0, wide)};
   Values all = repeat(blocks.rows, start, [&](Value row, const Values& done) -> Values {
     // The weighted values and the weights' sum, both relative to the highest score so far, and that score.
     Values none{full(block, 0, wide), full(replaced(block, 4, 1), 0, wide),
@@ -70,8 +72,8 @@ Values blockwise_attention(const Attention& attention) {
               state[1] * decay + sum(weights, {4}, true), peak};
     });
     Value is_blind = sums[2] == -INFINITY;
-    return {with_block(done[0], sums[0] / select(is_blind, 1, sums[1]), 3, row),
-            with_block(done[1], select(is_blind, 0, log(sums[1]) + sums[2]), 3, row)};
+    return {blocks.with_block(done[0], sums[0] / select(is_blind, 1, sums[1]), 3, row),
+            blocks.with_block(done[1], without_last(select(is_blind, 0, log(sums[1]) + sums[2])), 3, row)};
   });
   return {slice(all[0], 3, 0, attention.query.size(3)), slice(all[1], 3, 0, attention.query.size(3))};
 }
@@ -81,29 +83,32 @@ Values blockwise_gradients(const Attention& attention, Value grad, Value overlap
   Blocks blocks(attention);
   const Attention& whole = blocks.whole;
   DType wide = widened(grad.dtype());
-  grad = in_whole_blocks(grad, 3);
-  overlap = in_whole_blocks(overlap, 3);
-  logsumexp = pad(logsumexp, constant(INFINITY, wide), 3, 0, grad.size(3) - logsumexp.size(3));
+  grad = blocks.in_whole_blocks(grad, 3);
+  overlap = blocks.in_whole_blocks(without_last(overlap), 3);
+  logsumexp = pad(without_last(logsumexp), constant(INFINITY, wide), 3, 0, grad.size(3) - logsumexp.size(3));
   Values start{full(whole.query.dims(), 0, wide), full_like(whole.key, 0), full_like(whole.value, 0),
                full(of_bias ? whole.bias.dims() : Dims(), 0, wide)};
   Values all = repeat(blocks.columns, start, [&](Value column, const Values& done) -> Values {
     Value first = attention.is_causal ? column : constant(0, DType::I32);
-    auto zeros = [&](Value like) { return full(block_of(like, 2, column).dims(), 0, wide); };
+    auto zeros = [&](Value like) { return full(blocks.block_of(like, 2, column).dims(), 0, wide); };
     Values sums = repeat(
         blocks.rows - first,
-        {done[0], zeros(done[1]), zeros(done[2]), of_bias ? block_of(done[3], 4, column) : done[3]},
+        {done[0], zeros(done[1]), zeros(done[2]), of_bias ? blocks.block_of(done[3], 4, column) : done[3]},
         [&](Value index, const Values& state) -> Values {
           Value row = first + index;
           auto [part, scores] = blocks.at(row, column);
-          Values parts = part.gradients(exp(scores - block_of(logsumexp, 3, row)), block_of(grad, 3, row),
-                                        block_of(overlap, 3, row));
-          auto added = [&](Value x, Value y) { return with_block(x, block_of(x, 3, row) + y, 3, row); };
+          Values parts =
+              part.gradients(exp(scores - unsqueeze(blocks.block_of(logsumexp, 3, row), 4)),
+                             blocks.block_of(grad, 3, row), unsqueeze(blocks.block_of(overlap, 3, row), 4));
+          auto added = [&](Value x, Value y) {
+            return blocks.with_block(x, blocks.block_of(x, 3, row) + y, 3, row);
+          };
           return {added(state[0], parts[0]), state[1] + parts[1], state[2] + parts[2],
                   of_bias ? added(state[3], sum_to(parts[3], part.bias.dims())) : state[3]};
         });
-    return {sums[0], with_block(done[1], sums[1], 2, column).to(grad.dtype()),
-            with_block(done[2], sums[2], 2, column).to(grad.dtype()),
-            of_bias ? with_block(done[3], sums[3], 4, column) : done[3]};
+    return {sums[0], blocks.with_block(done[1], sums[1], 2, column).to(grad.dtype()),
+            blocks.with_block(done[2], sums[2], 2, column).to(grad.dtype()),
+            of_bias ? blocks.with_block(done[3], sums[3], 4, column) : done[3]};
   });
   return {
       slice(all[0], 3, 0, attention.query.size(3)), slice(all[1], 2, 0, attention.key.size(2)),

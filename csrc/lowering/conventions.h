@@ -28,6 +28,7 @@ inline Value sum(Value x) { return sum(x, range(0, x.rank())); }
 inline Value below(Value x, Value peak) { return select(x == peak, peak - peak, x - peak); }
 inline Value any(Value x) { return reduce(x, range(0, x.rank()), Fold::Max); }
 inline Value flat(Value x) { return reshape(x, {x.numel()}); }
+inline Value without_last(Value x) { return reshape(x, without(x.dims(), {x.rank() - 1})); }
 inline Value square(Value x) { return x * x; }
 inline Value is_finite(Value x) { return abs(x) < std::numeric_limits<double>::infinity(); }
 // The gap between 1 and the next number, in the type that `dtype` is computed in.

@@ -53,7 +53,7 @@ LOWER("_linalg_solve_ex", [](Value a, Value b, bool left, bool checks) {
   require(left || !is_vector, "a vector cannot stand on the left");
   Lu lu = lu_factor(a);
   Value x = lu_solve(lu.factors, lu.pivots, is_vector ? unsqueeze(b, b.rank()) : b, left, false);
-  if (is_vector) x = reshape(x, without(x.dims(), {x.rank() - 1}));
+  if (is_vector) x = without_last(x);
   return Values{left && x.rank() > 1 ? by_columns(x) : x, by_columns(lu.factors), lu.pivots,
                 checked_info(lu.info, checks, kSingular)};
 });

@@ -14,8 +14,6 @@ Value scale_of(Value a, const char* name) {
   return select(peak > 0, peak, 1);
 }
 
-Value without_last(Value x) { return reshape(x, without(x.dims(), {x.rank() - 1})); }
-
 LOWER("_linalg_eigh", [](Value a, const std::string& triangle, bool wants_vectors) {
   require_square(a);
   require(triangle == "L" || triangle == "U" || triangle == "l" || triangle == "u",

@@ -26,7 +26,7 @@ def define(
     lower: Callable[[Signature], tuple[Module, Module | None]],
     defaults: Sequence[Any] = (),
 ) -> CustomOpDef:
-    """`parameters` are schema types and names. `lower` gives the module for a call, and any other for TPUs."""
+    """`parameters` are schema types and names. `lower` gives a call's module, and any other for TPUs."""
 
     @functools.lru_cache(maxsize=1024)
     def lowered(signature: Signature) -> tuple[Module, _C.ForeignKernel]:
@@ -75,8 +75,8 @@ def define(
 def stablehlo_op(name: str, source: str | Callable[..., str], *, outputs: int = 1) -> CustomOpDef:
     """Defines the operator `name`, such as "mylib::scale", whose kernel is the `@main` of a StableHLO module.
 
-    `source` is the module's text. Or it is a function that makes the text from tensors on the meta device, for a
-    kernel that has `outputs` results. Give the operator a backward with its `register_autograd`.
+    `source` is the module's text. Or it is a function that makes the text from tensors on the meta
+    device, for a kernel that has `outputs` results. `register_autograd` gives the operator a backward.
     """
     if isinstance(source, str):
         module = Module.parse(source)

@@ -43,9 +43,8 @@ def _end_of_group(masked: str, start: int) -> int:
         depth += 1 if bracket[0] in "({" else -1
         if depth == 0:
             return bracket.end()
-    raise ValueError(
-        f"The StableHLO has a {masked[start]!r} on line {masked.count(chr(10), 0, start) + 1} that is never closed."
-    )
+    line = masked.count("\n", 0, start) + 1
+    raise ValueError(f"The StableHLO has a {masked[start]!r} on line {line} that is never closed.")
 
 
 def _types(text: str) -> list[Type]:

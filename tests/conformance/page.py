@@ -20,14 +20,16 @@ CHECKS = {
     "optimizer": "`optim_db`: three steps, in every implementation",
 }
 
+VERSION = torch.__version__.split("+")[0]
 METHOD = f"""\
-PyTorch {torch.__version__.split("+")[0]}'s own `op_db`, `module_db` and `optim_db`, run on XLA's CPU plugin and compared with
-PyTorch on the CPU. libtpu does the compiling for TPUs; nothing here has run on a chip. `make coverage` writes this page.
+PyTorch {VERSION}'s own `op_db`, `module_db` and `optim_db`, run on XLA's CPU plugin and compared with
+PyTorch on the CPU. libtpu does the compiling for TPUs; nothing here has run on a chip. `make coverage`
+writes this page.
 
-An entry passes a check if all the samples tried have the CPU's shapes, dtypes and values, within 2e-3, or 5e-2 for 16-bit
-floats. Where not every sample is tried, the choice is seeded. Entries that are random, uninitialised or sparse are left
-out, and so are samples that the CPU does not run. Of equal elements, `topk`, `median` and the like may point at any.
-Singular vectors and eigenvectors may have any phase."""
+An entry passes a check if all the samples tried have the CPU's shapes, dtypes and values, within 2e-3, or
+5e-2 for 16-bit floats. Where not every sample is tried, the choice is seeded. Entries that are random,
+uninitialised or sparse are left out, and so are samples that the CPU does not run. Of equal elements,
+`topk`, `median` and the like may point at any. Singular vectors and eigenvectors may have any phase."""
 
 
 def share(count, total):
@@ -35,7 +37,7 @@ def share(count, total):
 
 
 def table(results):
-    yield "| Check | Samples of an entry | Entries | Samples passed | Pass on the device | Pass with the fallback |"
+    yield "| Check | Samples each | Entries | Samples passed | On the device | With the fallback |"
     yield "|---|--:|--:|--:|--:|--:|"
     for check, title in CHECKS.items():
         own = [each for each in results if each.name.endswith(f"/{check}") and each.outcome != "inapplicable"]
@@ -66,10 +68,12 @@ def failures(results):
 
 
 def render(results):
-    paragraphs = [textwrap.fill(" ".join(each.split()), 120) for each in METHOD.split("\n\n")]
+    paragraphs = [
+        textwrap.fill(" ".join(each.split()), 120, break_on_hyphens=False) for each in METHOD.split("\n\n")
+    ]
     note = (
-        "These are from `tests/conformance/known_failures.toml`, and include all that the TPU compiler refuses. An entry\n"
-        "with no check beside it fails in float32."
+        "These are from `tests/conformance/known_failures.toml`, and include all that the TPU compiler\n"
+        "refuses. An entry with no check beside it fails in float32."
     )
     parts = [
         "# Coverage",

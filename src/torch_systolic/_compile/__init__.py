@@ -1,1 +1,1 @@
-"""`torch.compile`. Only `inductor` is imported before a graph needs compiling, since the rest imports Dynamo."""
+"""`torch.compile`. All but `inductor` is imported on first need, since it imports Dynamo."""

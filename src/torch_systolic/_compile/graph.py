@@ -15,7 +15,7 @@ _CPU = torch.device("cpu")
 
 
 class _Replayer:
-    """Splits a graph into a prologue of constants and work on the CPU, which every call runs, and the rest."""
+    """A graph as a prologue of constants and the CPU's work, which every call runs, and the rest."""
 
     def __init__(self, module: GraphModule, args: list[Any]) -> None:
         *nodes, end = module.graph.nodes
@@ -97,7 +97,8 @@ class CompiledGraph:
 
     def __call__(self, args: list[Any]) -> Any:
         if self._recomputes:
-            _C.cut()  # In one program with the forward pass, XLA would merge the two and keep the activations.
+            # In one program with the forward pass, XLA would merge the two and keep the activations.
+            _C.cut()
         self._replayer = self._replayer or _Replayer(self._module, args)
         outputs = self._replayer.replay(args) if self._replayer.is_possible else None
         if outputs is None:

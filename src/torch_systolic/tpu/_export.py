@@ -1,4 +1,4 @@
-"""A `torch.export` program as a folder of StableHLO and safetensors, and back. docs/export.md has the format."""
+"""A `torch.export` program as StableHLO and safetensors, and back. docs/export.md has the format."""
 
 import json
 import os
@@ -24,14 +24,16 @@ _MANIFEST, _PROGRAM, _PROGRAM_FOR_TPU, _WEIGHTS = (
 
 
 def _describe(program: "torch.export.ExportedProgram") -> tuple[dict[str, Any], list[Any], dict[str, Tensor]]:
-    """The manifest's entries for the graph's own arguments and results, the arguments' values, and the weights."""
+    """The manifest's entries for the graph's inputs and updates, the inputs' values, and the weights."""
     from torch.export.graph_signature import InputKind, OutputKind
 
     args, kwargs = program.example_inputs
     keywords = program.call_spec.in_spec.child(1).context
     examples = pytree.tree_leaves((args, {name: kwargs[name] for name in keywords}))
-    inputs, arguments, values, weights, places = iter(enumerate(examples)), [], [], {}, {}
-    constants = {}
+    inputs, values, places, constants = iter(enumerate(examples)), [], {}, {}
+    arguments: list[dict[str, Any]] = []
+    weights: dict[str, Tensor] = {}
+    entry: dict[str, Any]
     for spec in program.graph_signature.input_specs:
         if spec.kind == InputKind.USER_INPUT:
             index, value = next(inputs)
@@ -72,7 +74,7 @@ def _describe(program: "torch.export.ExportedProgram") -> tuple[dict[str, Any], 
 
 
 def export(program: "torch.export.ExportedProgram", folder: str | os.PathLike[str]) -> None:
-    """Writes `program`, at the sizes of its example inputs, into `folder`. It may have been exported on any device."""
+    """Writes `program`, at the sizes of its example inputs, into `folder`."""
     from safetensors.torch import save_file
 
     from torch_systolic._compile.interpreter import Interpreter
@@ -155,6 +157,7 @@ class _Loaded:
         ]
         module, for_tpu = (Module.parse((folder / name).read_text()) for name in (_PROGRAM, _PROGRAM_FOR_TPU))
         self._kernel = module.kernel(f"The program in {folder}", for_tpu, checks)
+        self._structure: pytree.TreeSpec | None
         try:
             self._structure = pytree.treespec_loads(manifest["output_structure"])
         except (NotImplementedError, ImportError):  # It has a class from the model's source.
@@ -171,9 +174,8 @@ class _Loaded:
         for index, value in enumerate(inputs):
             is_constant = str(index) in constants
             if isinstance(value, Tensor) == is_constant or (is_constant and constants[str(index)] != value):
-                raise ValueError(
-                    f"Input {index} was {constants.get(str(index), 'a tensor')!r} at export, but is {value!r}."
-                )
+                before = repr(constants[str(index)]) if is_constant else "a tensor"
+                raise ValueError(f"Input {index} was {before} at export, but is {value!r}.")
         return inputs
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
@@ -198,7 +200,7 @@ class _Loaded:
 
 
 def load_exported(folder: str | os.PathLike[str], device: Device = None) -> _Loaded:
-    """What `export` wrote, as a function of tensors on `device`. Its `weights` has the parameters and buffers."""
+    """What `export` wrote, as a function of tensors on `device`. Its `weights` are by name."""
     path = Path(folder, _MANIFEST)
     try:
         manifest = json.loads(path.read_bytes())

@@ -1,6 +1,7 @@
 """Kernels written in JAX or Pallas. Using them needs the extra `torch-systolic[jax]`."""
 
 import functools
+import importlib
 import inspect
 import typing
 from collections.abc import Callable
@@ -23,7 +24,7 @@ _STATIC = {int: "int", float: "float", bool: "bool", str: "str"}
 @functools.cache
 def _jax() -> Any:
     try:
-        import jax
+        jax = importlib.import_module("jax")
     except ImportError as error:
         raise ImportError('This needs JAX, which the extra "torch-systolic[jax]" installs.') from error
     if not jax.config.jax_platforms:  # JAX only traces here, and must not claim the chips.
@@ -32,9 +33,7 @@ def _jax() -> Any:
 
 
 def _lower(function: Callable[..., Any], signature: _kernels.Signature) -> tuple[Module, Module]:
-    jax = _jax()
-    from jax.experimental.pallas import tpu
-
+    jax, tpu = _jax(), importlib.import_module("jax.experimental.pallas.tpu")
     types = [each for each in signature if isinstance(each, tuple)]
     specs = [
         jax.ShapeDtypeStruct(shape, jax.numpy.dtype(str(dtype).removeprefix("torch.")))
@@ -60,8 +59,9 @@ def _lower(function: Callable[..., Any], signature: _kernels.Signature) -> tuple
 def jax_op(name: str, function: Callable[..., Any]) -> "CustomOpDef":
     """Defines the operator `name`, such as "mylib::scale", from a function of JAX arrays.
 
-    Parameters annotated as `int`, `float`, `bool` or `str` are static, and the others take tensors. Several results need an
-    annotation such as `tuple[jax.Array, jax.Array]`. The backward is `jax.vjp`'s, unless `register_autograd` gives another.
+    Parameters annotated as `int`, `float`, `bool` or `str` are static, and the others take tensors.
+    Several results need an annotation such as `tuple[jax.Array, jax.Array]`. The backward is `jax.vjp`'s,
+    unless `register_autograd` gives another.
     """
     jax, hints, declared = _jax(), typing.get_type_hints(function), inspect.signature(function).parameters
     parameters = [(_STATIC.get(hints.get(each, Tensor), "Tensor"), each) for each in declared]
@@ -109,7 +109,7 @@ def jax_op(name: str, function: Callable[..., Any]) -> "CustomOpDef":
 @functools.cache
 def _flash_op() -> "CustomOpDef":
     _jax()
-    from jax.experimental.pallas.ops.tpu import flash_attention as kernel
+    kernel = importlib.import_module("jax.experimental.pallas.ops.tpu.flash_attention")
 
     def attend(query: Any, key: Any, value: Any, is_causal: bool, scale: float) -> Any:
         block = next(size for size in (512, 256, 128) if query.shape[2] % size == key.shape[2] % size == 0)
@@ -135,8 +135,8 @@ def flash_attention(
     """As `scaled_dot_product_attention`, by JAX's Pallas kernel. Both lengths must be multiples of 128."""
     if query.dim() != 4 or key.dim() != 4 or query.size(2) % 128 or key.size(2) % 128:
         raise ValueError(
-            "The Pallas kernel takes [batch, heads, length, width] with lengths that are multiples of 128, but got "
-            f"{list(query.shape)} and {list(key.shape)}. scaled_dot_product_attention takes any."
+            "The Pallas kernel takes [batch, heads, length, width] with lengths that are multiples of 128, "
+            f"but got {list(query.shape)} and {list(key.shape)}. scaled_dot_product_attention takes any."
         )
     _define_flash_op()
     scale = query.size(3) ** -0.5 if scale is None else scale
