@@ -113,6 +113,26 @@ def test_inputs_that_are_views_of_one_storage():
     )
 
 
+def test_results_have_the_strides_that_were_traced():
+    def function(x, weight):
+        y = torch.conv2d(x.permute(0, 3, 1, 2), weight).contiguous()
+        return y, y.flatten(1), y.as_strided((4, 4), (4, 1)) + 0
+
+    inputs = torch.randn(2, 3, 3, 4), torch.randn(4, 4, 1, 1)
+    check_compiled(function, *inputs)
+    assert compiled(function)(*moved(inputs, "tpu"))[0].is_contiguous()
+
+
+def test_writing_to_a_tensor_on_the_cpu():
+    def function(x, log):
+        log[1] = x.sum()
+        return x + 1
+
+    log = torch.zeros(3)
+    compiled(function)(torch.ones(3, device="tpu"), log)
+    assert log.tolist() == [0, 3, 0]
+
+
 def test_outputs_that_alias():
     def function(x):
         y = x * 2

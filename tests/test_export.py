@@ -90,7 +90,7 @@ def test_wrong_calls(model, tmp_path):
         call(loaded, TOKENS[0])
     with pytest.raises(ValueError, match="was 2 at export"):
         call(loaded, scale=3)
-    with pytest.raises(TypeError, match="keywords"):
+    with pytest.raises(TypeError, match=r"takes .*kwargs\['scale'\]"):
         loaded(TOKENS.to("tpu"))
     with pytest.raises(IndexError, match="index 5 is out of range"):
         call(loaded, TOKENS + 1)["logits"].cpu()
@@ -117,3 +117,21 @@ def test_what_cannot_be_exported_is_named_with_its_line(tmp_path):
     with pytest.raises(NotImplementedError, match=r"(?s)on the host.*nonzero.*test_export.py:\d+"):
         torch.tpu.export(torch.export.export(Selecting(), (torch.ones(2),)), tmp_path)
     assert not list(tmp_path.iterdir())
+
+
+def test_inputs_are_matched_by_key_and_kept_apart_from_buffers(tmp_path):
+    class Counting(nn.Module):
+        def __init__(self):
+            super().__init__()
+            self.register_buffer("x", torch.zeros(1))
+
+        def forward(self, x, pair):
+            return self.x.add_(1) + x + pair["a"] - pair["b"]
+
+    x, a, b = (torch.tensor([value], device="tpu") for value in (10.0, 500.0, 200.0))
+    torch.tpu.export(torch.export.export(Counting().to("tpu"), (x, {"a": a, "b": b})), tmp_path)
+    loaded = torch.tpu.load_exported(tmp_path)
+    assert [loaded(x, {"b": b, "a": a}).item() for _ in range(2)] == [311, 312]
+    assert x.item() == 10
+    with pytest.raises(TypeError, match="but got"):
+        loaded(x, {"a": a, "c": b})

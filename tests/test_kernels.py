@@ -1,5 +1,6 @@
 """Users' own kernels, from StableHLO text and from JAX."""
 
+import functools
 import sys
 
 import jax
@@ -88,17 +89,16 @@ def test_a_tpu_gets_the_pallas_kernel_and_not_its_interpretation(tmp_path):
 
 
 def test_static_arguments_integers_and_several_results():
-    def pick(x: jax.Array, index: jax.Array, scale: float = 2.0) -> tuple[jax.Array, jax.Array]:
-        return x[index] * scale, index + 2**40
+    def pick(
+        x: jax.Array, index: jax.Array, *, shift: int, scale: float = 2.0
+    ) -> tuple[jax.Array, jax.Array]:
+        return x[index] * jax.numpy.full(2, scale), index + shift
 
-    op, x = torch.tpu.pallas.jax_op("tests::pick", pick), torch.arange(3.0, device="tpu", requires_grad=True)
+    op = torch.tpu.pallas.jax_op("tests::pick", functools.partial(pick, shift=-2))
+    x = torch.arange(3.0, device="tpu", requires_grad=True)
     picked, shifted = op(x, torch.tensor([2, 2], device="tpu"))
-    assert (picked.tolist(), shifted.tolist()) == ([4, 4], [2**40 + 2] * 2)
-    assert torch.autograd.grad(picked.sum() + op(x, shifted * 0, scale=5.0)[0].sum(), x)[0].tolist() == [
-        10,
-        0,
-        4,
-    ]
+    assert (picked.dtype, picked.tolist(), shifted.tolist()) == (torch.float32, [4, 4], [0, 0])
+    assert torch.autograd.grad(picked.sum() + op(x, shifted, scale=5.0)[0].sum(), x)[0].tolist() == [10, 0, 4]
 
 
 @needs_libtpu

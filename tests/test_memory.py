@@ -1,6 +1,7 @@
 """The account of memory, running out of it, and saving it by checkpointing."""
 
 import contextlib
+import functools
 import gc
 
 import pytest
@@ -67,7 +68,9 @@ def test_a_bad_fraction():
         torch.tpu.set_per_process_memory_fraction(1.5)
 
 
-@pytest.mark.parametrize("kind", [torch.optim.SGD, torch.optim.Adam])
+@pytest.mark.parametrize(
+    "kind", [functools.partial(torch.optim.SGD, momentum=0.9), torch.optim.Adam], ids=["SGD", "Adam"]
+)
 def test_training_goes_on_with_a_smaller_batch(kind):
     def step(rows):
         optimizer.zero_grad()
@@ -97,6 +100,36 @@ def test_training_goes_on_with_a_smaller_batch(kind):
         torch.tpu.set_per_process_memory_fraction(1.0)
     assert losses[2] < losses[1] < losses[0]
     assert not any(torch.equal(*pair) for pair in zip(model.parameters(), start, strict=True))
+
+
+@pytest.mark.filterwarnings("ignore:An update in place was skipped")
+def test_a_gradient_scaler_goes_on_too():
+    def step(rows):
+        optimizer.zero_grad()
+        x = torch.ones(rows, 256, device="tpu")
+        scaler.scale(((x @ weight).tanh() @ weight).tanh().mean()).backward()
+        scaler.step(optimizer)
+        scaler.update()
+
+    weight = torch.eye(256, device="tpu").requires_grad_()
+    optimizer, scaler = torch.optim.SGD([weight], lr=1), torch.amp.GradScaler("tpu")
+    with room_for(24):
+        with pytest.raises(torch.OutOfMemoryError):
+            step(16384)
+        scaler.update()
+        step(4)
+    assert scaler.get_scale() == 2**16
+    assert 0 < (weight.cpu() - torch.eye(256)).abs().max() < 0.01
+
+
+def test_an_update_that_uses_what_was_never_computed_is_skipped_with_a_warning():
+    weight = torch.ones(2, device="tpu")
+    with room_for(6):
+        parts = [torch.rand(MB, device="tpu") for _ in range(2)]
+        with pytest.raises(torch.OutOfMemoryError):
+            torch.tpu.synchronize()
+    with pytest.warns(UserWarning, match="skipped"):
+        assert weight.add_(parts[1].sum()).tolist() == [1, 1]
 
 
 def test_an_upload_that_does_not_fit():

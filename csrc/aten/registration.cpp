@@ -32,6 +32,7 @@ void register_operators() {
   register_copy_kernels(library);
   register_data_dependent_kernels(library);
   register_distinct_kernels(library);
+  register_transformer_kernels(library);
   register_foreach_kernels(library);
   register_lowerings(library);
   register_attention();

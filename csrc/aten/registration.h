@@ -13,6 +13,7 @@ void register_tensor_kernels(torch::Library& library);
 void register_copy_kernels(torch::Library& library);
 void register_data_dependent_kernels(torch::Library& library);
 void register_distinct_kernels(torch::Library& library);
+void register_transformer_kernels(torch::Library& library);
 void register_foreach_kernels(torch::Library& library);
 void register_lowerings(torch::Library& library);
 void register_autocast_kernels(torch::Library& library);

@@ -16,8 +16,13 @@ bool has_run(const Node& node) { return !node.kernel; }
 
 }  // namespace
 
+void Executor::prune(std::vector<Node>& nodes) {
+  failures_.spread_old(nodes);
+  drop_dead(nodes);
+}
+
 void Executor::run(std::vector<Node>& nodes, const std::vector<size_t>& ends, bool exact) {
-  if (ends.empty()) return;
+  if (ends.empty()) return failures_.undo_updates();
   failure_.reset();
   try {
     run_around_failures(std::span(nodes).first(ends.back()), ends, exact);

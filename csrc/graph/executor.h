@@ -10,6 +10,9 @@ class Executor {
  public:
   explicit Executor(int device) : device_(device), stream_(device) {}
 
+  // Drops the nodes that nobody can observe, and those that depend on an earlier failure.
+  void prune(std::vector<Node>& nodes);
+
   // Launches the programs that end at `ends`, compiling those that are new in parallel, and removes their
   // nodes.
   //

@@ -1,5 +1,7 @@
 #include "graph/failure.h"
 
+#include "base/host.h"
+
 namespace systolic::graph {
 
 void Failures::spoil(Node& node, const Array::Failed& cause) {
@@ -30,10 +32,24 @@ void Failures::spread(std::span<Node> nodes) {
   }
 }
 
-void Failures::undo_updates() {
-  for (const auto& [updated, earlier] : std::exchange(earlier_, {})) {
-    if (!std::holds_alternative<Array::Pending>(earlier->state)) updated->state = earlier->state;
+void Failures::spread_old(std::span<Node> nodes) {
+  for (Node& node : nodes) {
+    size_t known = earlier_.size();
+    spread({&node, 1});
+    if (earlier_.size() == known) continue;
+    undo_updates();
+    host::warn(
+        "An update in place was skipped, since it uses a tensor for which the \"tpu\" device had no memory.");
   }
+}
+
+void Failures::undo_updates() {
+  std::erase_if(earlier_, [](const auto& update) {
+    const auto& [updated, earlier] = update;
+    if (std::holds_alternative<Array::Pending>(earlier->state)) return false;  // A later cut computes it.
+    updated->state = earlier->state;
+    return true;
+  });
 }
 
 }  // namespace systolic::graph

@@ -7,7 +7,6 @@
 
 namespace systolic::graph {
 
-// The failures of one cut.
 class Failures {
  public:
   // Gives `cause` to the node's outputs, and empties the node.
@@ -16,6 +15,8 @@ class Failures {
   void note_update(const Node& node, const ArrayRef& output);
   // Spoils each node that has a failed input.
   void spread(std::span<Node> nodes);
+  // The same for failures that were thrown by an earlier cut. Updates are undone at once, with a warning.
+  void spread_old(std::span<Node> nodes);
   // Updates in place that failed for lack of memory are as if never made, so weights outlive a batch that is
   // too large. Call when all else has been launched.
   void undo_updates();

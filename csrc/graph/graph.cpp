@@ -100,8 +100,7 @@ void Graph::cut_locked(Cause cause) {
     pending_weight_ = weight_of(pending_);
   };
   try {
-    Failures().spread(nodes);
-    drop_dead(nodes);
+    executor_.prune(nodes);
     std::vector<size_t> ends;
     if (cause != Cause::Overflow) {
       cut_since_backward_ = true;

@@ -69,7 +69,7 @@ LOWER_SPATIAL("reflection_pad1d_backward reflection_pad2d_backward reflection_pa
 LOWER_SPATIAL("replication_pad1d_backward replication_pad2d_backward replication_pad3d_backward",
               extended_backward<false>);
 
-LOWER_ALIKE("roll", [](Value x, const Dims& shifts, const Dims& dims) {
+LOWER_SPATIAL("roll", [](Value x, const Dims& shifts, const Dims& dims) {
   require(shifts.size() == std::max<size_t>(dims.size(), 1), "shifts and dimensions must align");
   Value y = dims.empty() ? flat(x) : x;
   for (size_t i = 0; i < shifts.size() && x.numel() > 0; ++i) {

@@ -70,7 +70,7 @@ Value put_along(Value x, Value index, Value updates, int64_t dim, std::optional<
 Value search_sorted(Value sorted, Value x, bool right) {
   int64_t size = sorted.size(-1), last = sorted.rank() - 1;
   // A NaN comes after everything.
-  auto precedes = [&](Value edge, Value y) { return right ? ~(edge > y) : ~(edge >= y); };
+  auto precedes = [&](Value edge, Value y) { return is_nan(y) | (right ? edge <= y : edge < y); };
   constexpr int64_t kMostCompared = 64;  // A TPU compares far faster than it gathers.
   if (size <= kMostCompared) {
     Value edges = last == 0 ? sorted : unsqueeze(sorted, last);

@@ -26,7 +26,8 @@ Value table_gradient(Value grad, Value index, int64_t rows, int64_t padding, boo
 
 LOWER("embedding",
       [](Value table, Value index) { return take(table, row_index(index, table, "embedding"), 0); });
-LOWER("embedding_dense_backward",
+// A sparse gradient is given as a dense one, for bags too, since the device has no sparse tensors.
+LOWER("embedding_dense_backward embedding_sparse_backward",
       [](Value grad, Value index, int64_t rows, int64_t padding, bool by_frequency) {
         return table_gradient(widen(grad), index, rows, padding, by_frequency).to(grad.dtype());
       });
@@ -81,7 +82,6 @@ LOWER("_embedding_bag _embedding_bag_forward_only", [](Value table, Value index,
 LOWER("_embedding_bag_backward",
       [](Value grad, Value index, Unused, Value bag, Value sizes, Value winners, int64_t rows,
          bool by_frequency, int64_t mode, Unused, Value weights, int64_t padding) {
-        // A sparse gradient is given as a dense one, since the device has no sparse tensors.
         Value g = widen(grad), size = unsqueeze(sizes.to(DType::I32), 1);
         if (mode == kMax) {
           return put_along(full({rows, g.size(1)}, 0, g.dtype()),

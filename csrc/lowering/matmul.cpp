@@ -29,6 +29,11 @@ Value added(Value x, Value a, Value b, Number beta, Number alpha) {
 
 LOWER("mm", plain<2, 2>);
 LOWER("bmm", plain<3, 3>);
+LOWER("mm.dtype bmm.dtype", [](Value a, Value b, DType dtype) {
+  require(dtype == a.dtype() || dtype == widened(a.dtype()),
+          "out_dtype must be the inputs' dtype, or float32 for 16-bit ones");
+  return multiply(a, a.rank() == 3 ? 3 : 2, b, a.rank()).to(dtype);
+});
 LOWER("mv", plain<2, 1>);
 LOWER("dot", plain<1, 1>);
 LOWER("vdot", [](Value a, Value b) { return plain<1, 1>(conj(a), b); });

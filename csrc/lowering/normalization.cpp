@@ -1,4 +1,4 @@
-// Layer, RMS, batch and group normalization, with their gradients.
+// Layer, RMS, batch, group and weight normalization, with their gradients.
 #include <limits>
 
 #include "lowering/conventions.h"
@@ -138,6 +138,21 @@ LOWER_SPATIAL("native_batch_norm_backward", [](Value grad, Value x, Value weight
   return Values{
       wanted(mask[0], training ? through_normalization(g, normalized, scale, dims) : g * scale, x.dtype()),
       wanted(mask[1], sum(g * normalized, dims), saved), wanted(mask[2], sum(g, dims), saved)};
+});
+
+LOWER("_weight_norm_interface", [](Value v, Value g, int64_t dim) {
+  require_floats({v, g});
+  Dims others = without(range(0, v.rank()), {wrap(dim, v.rank())});
+  Value length = restored(norm(widen(v), 2, others), others);
+  return Values{(widen(v) * (reshape(widen(g), length.dims()) / length)).to(v.dtype()),
+                reshape(length, g.dims())};
+});
+LOWER("_weight_norm_interface_backward", [](Value grad, Value v, Value g, Value length, int64_t dim) {
+  Dims others = without(range(0, v.rank()), {wrap(dim, v.rank())});
+  auto spread = [&](Value y) { return restored(flat(widen(y)), others); };
+  Value direction = widen(v) / spread(length), along = sum(widen(grad) * direction, others, true);
+  return Values{((widen(grad) - direction * along) * (spread(g) / spread(length))).to(v.dtype()),
+                reshape(along, g.dims()).to(g.dtype())};
 });
 
 // [batch, groups, channels of a group, ...]

@@ -25,8 +25,12 @@ def define(
     results: int,
     lower: Callable[[Signature], tuple[Module, Module | None]],
     defaults: Sequence[Any] = (),
+    narrows: bool = False,
 ) -> CustomOpDef:
-    """`parameters` are schema types and names. `lower` gives a call's module, and any other for TPUs."""
+    """`parameters` are schema types and names. `lower` gives a call's module, and any other for TPUs.
+
+    With `narrows`, the module may take int32 for an int64 tensor.
+    """
 
     @functools.lru_cache(maxsize=1024)
     def lowered(signature: Signature) -> tuple[Module, _C.ForeignKernel]:
@@ -53,7 +57,10 @@ def define(
         return outputs[0] if results == 1 else tuple(outputs)
 
     def run(*args: Any) -> Tensor | tuple[Tensor, ...]:
-        return packed(find(args)[1]([each for each in args if isinstance(each, Tensor)]))
+        (module, kernel), tensors = find(args), [each for each in args if isinstance(each, Tensor)]
+        if narrows:
+            tensors = [each.to(dtype) for each, (dtype, _) in zip(tensors, module.parameters, strict=True)]
+        return packed(kernel(tensors))
 
     def fake(*args: Any) -> Tensor | tuple[Tensor, ...]:
         device = next((each.device for each in args if isinstance(each, Tensor)), torch.device("tpu"))

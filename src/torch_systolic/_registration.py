@@ -5,21 +5,13 @@ import contextlib
 import importlib.util
 import os
 import sys
-import weakref
 
 import torch
-from torch.optim.optimizer import (
-    Optimizer,
-    register_optimizer_step_post_hook,
-    register_optimizer_step_pre_hook,
-)
 from torch.utils import backend_registration
 
 import _systolic_autoload
-from torch_systolic import _C, _decompositions, _distributed, tpu
+from torch_systolic import _C, _decompositions, _distributed, _optimizers, tpu
 from torch_systolic._compile import inductor
-
-_have_stepped: weakref.WeakSet[Optimizer] = weakref.WeakSet()
 
 
 def _installed_file(package: str, name: str) -> str:
@@ -27,17 +19,6 @@ def _installed_file(package: str, name: str) -> str:
     spec = importlib.util.find_spec(package)
     folders = (spec and spec.submodule_search_locations) or []
     return next((path for folder in folders if os.path.exists(path := os.path.join(folder, name))), "")
-
-
-def _begin_step(optimizer: Optimizer, *_: object) -> None:
-    if not torch.compiler.is_compiling() and optimizer not in _have_stepped:
-        _have_stepped.add(optimizer)
-        _C.expect_new_state()
-
-
-def _end_step(*_: object) -> None:
-    if not torch.compiler.is_compiling():
-        _C.end_step()
 
 
 def register() -> None:
@@ -68,6 +49,5 @@ def register() -> None:
     _distributed.register()
     inductor.register()
     sys.modules["torch.tpu.pallas"] = tpu.pallas
-    register_optimizer_step_pre_hook(_begin_step)
-    register_optimizer_step_post_hook(_end_step)
+    _optimizers.register()
     atexit.register(_C.shut_down)

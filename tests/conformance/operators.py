@@ -2,9 +2,10 @@
 
 import functools
 from fnmatch import fnmatch
+from unittest import mock
 
 import torch
-from torch.testing._internal.common_methods_invocations import op_db
+from torch.testing._internal import common_methods_invocations as database
 
 from conformance.comparison import Inapplicable, compare, gradients, some, tensors_in, twins
 
@@ -95,7 +96,9 @@ def check_compiled(op, dtype, most):
         )
         return specified(op, sample, args, kwargs, function(*args, **kwargs))
 
-    return compare(result, samples_of(op, dtype, most), dtype)
+    # Dynamo cannot trace this wrapper of PyTorch's tests, and no sample needs a seed.
+    with mock.patch.object(database, "wrapper_set_seed", lambda function, *a, **k: function(*a, **k)):
+        return compare(result, samples_of(op, dtype, most), dtype)
 
 
 def check_noncontiguous(op, dtype, most):
@@ -181,7 +184,7 @@ def checks_of(op):
 
 
 def cases():
-    for op in op_db:
+    for op in database.op_db:
         if not any(fnmatch(op.full_name, pattern) for pattern in RANDOM + UNINITIALISED + SPARSE):
             for name, check, dtype in checks_of(op):
                 yield f"{op.full_name}/{name}", functools.partial(check, op, dtype)

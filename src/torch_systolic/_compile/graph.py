@@ -44,6 +44,11 @@ class _Replayer:
             and self._device.type == "tpu"
             and is_capturable(module)
             and not any(node.target is torch.ops.aten.copy_.default for node in given)
+            # The device's work has a result on the CPU.
+            and not any(
+                devices[node] == {_CPU} and node not in given and node.target is not operator.getitem
+                for node in nodes
+            )
         )
 
         self._module, self._traces, self._prologue = module, _C.Traces(), None

@@ -8,16 +8,13 @@ from typing import Any
 
 import torch
 from torch import Tensor
-from torch._ops import HigherOrderOperator, OpOverload
+from torch._ops import HigherOrderOperator, OperatorBase, OpOverload
 from torch.fx import GraphModule, Node
 
 from torch_systolic import _C, _kernels
 
-aten = torch.ops.aten
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)')
 _PYTORCH = os.path.dirname(torch.__file__) + os.sep
-# Results may have other strides than the tracer's had, and in a functional graph a copy is as good as a view.
-_RESHAPES = {aten.view.default: aten.reshape.default, aten._unsafe_view.default: aten.reshape.default}
 
 
 def is_capturable(module: GraphModule) -> bool:
@@ -40,6 +37,19 @@ def _line_of(node: Node) -> str | None:
     return "{}:{}, in {}".format(*frames[-1]) if frames else None
 
 
+def _laid_out_like(result: Any, traced: Any) -> Any:
+    """The graph's views rely on the tracer's strides, which are not always eager mode's."""
+    if isinstance(result, tuple | list) and isinstance(traced, tuple | list):
+        return [_laid_out_like(*pair) for pair in zip(result, traced, strict=True)]
+    if not isinstance(result, Tensor) or not isinstance(traced, Tensor) or result.dim() != traced.dim():
+        return result
+    strides = [each.node.hint or 0 if isinstance(each, torch.SymInt) else each for each in traced.stride()]
+    order = sorted(range(result.dim()), key=lambda dim: -strides[dim])
+    if 0 in strides or result.permute(order).is_contiguous():
+        return result
+    return result.permute(order).contiguous().permute([order.index(dim) for dim in range(result.dim())])
+
+
 class Interpreter(torch.fx.Interpreter):
     def __init__(self, module: GraphModule, captures: bool = False) -> None:
         super().__init__(module)
@@ -47,13 +57,21 @@ class Interpreter(torch.fx.Interpreter):
         self._captures = captures
 
     def run_node(self, n: Node) -> Any:
-        if n.op != "call_function" or (line := _line_of(n)) is None:
+        if n.op != "call_function":
             return super().run_node(n)
-        outer = _C.set_site(line)
+        outer = _C.set_site(line := _line_of(n))
         try:
-            return super().run_node(n)
+            result = super().run_node(n)
+            is_new = not isinstance(n.target, OpOverload) or not any(
+                each.alias_info for each in n.target._schema.returns
+            )
+            return (
+                _laid_out_like(result, n.meta.get("val"))
+                if is_new and isinstance(n.target, OperatorBase)
+                else result
+            )
         except Exception as error:
-            if error.args and isinstance(error.args[0], str) and "recorded at" not in error.args[0]:
+            if line and error.args and isinstance(error.args[0], str) and "recorded at" not in error.args[0]:
                 error.args = (f"{error.args[0]}\n  {n.target} recorded at {line}", *error.args[1:])
             raise
         finally:
@@ -62,7 +80,7 @@ class Interpreter(torch.fx.Interpreter):
     def call_function(self, target: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
         if self._captures and isinstance(target, HigherOrderOperator) and target.name() in _CONTROL_FLOW:
             return _CONTROL_FLOW[target.name()](self._subgraph, *args, **kwargs)
-        return _RESHAPES.get(target, target)(*args, **kwargs)
+        return target(*args, **kwargs)
 
     def _subgraph(self, module: GraphModule, like: Sequence[Any]) -> "_Function":
         return functools.partial(_call, type(self)(module, captures=True), like)

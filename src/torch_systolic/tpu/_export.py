@@ -23,14 +23,24 @@ _MANIFEST, _PROGRAM, _PROGRAM_FOR_TPU, _WEIGHTS = (
 )
 
 
+def _by_path(args: tuple[Any, ...], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """A call's leaves, under names such as "args[0]['mask']"."""
+    parts = {"args": args, "kwargs": kwargs}
+    return {
+        name + pytree.keystr(path): leaf
+        for name, part in parts.items()
+        for path, leaf in pytree.tree_leaves_with_path(part)
+    }
+
+
 def _describe(program: "torch.export.ExportedProgram") -> tuple[dict[str, Any], list[Any], dict[str, Tensor]]:
     """The manifest's entries for the graph's inputs and updates, the inputs' values, and the weights."""
     from torch.export.graph_signature import InputKind, OutputKind
 
     args, kwargs = program.example_inputs
     keywords = program.call_spec.in_spec.child(1).context
-    examples = pytree.tree_leaves((args, {name: kwargs[name] for name in keywords}))
-    inputs, values, places, constants = iter(enumerate(examples)), [], {}, {}
+    examples = _by_path(args, {name: kwargs[name] for name in keywords})
+    inputs, values, places, constants = iter(enumerate(examples.values())), [], {}, {}
     arguments: list[dict[str, Any]] = []
     weights: dict[str, Tensor] = {}
     entry: dict[str, Any]
@@ -53,20 +63,22 @@ def _describe(program: "torch.export.ExportedProgram") -> tuple[dict[str, Any], 
             weights[entry["name"]] = value
         values.append(value)
         if isinstance(value, Tensor):
-            places[spec.target or spec.arg.name] = len(arguments)
+            places[spec.kind == InputKind.USER_INPUT, spec.target or spec.arg.name] = len(arguments)
             arguments.append(entry)
         else:
             constants[index] = value
 
     updates = [spec for spec in program.graph_signature.output_specs if spec.kind != OutputKind.USER_OUTPUT]
-    results = [{"kind": "update", "argument": places[spec.target]} for spec in updates]
+    results = [
+        {"kind": "update", "argument": places[spec.kind == OutputKind.USER_INPUT_MUTATION, spec.target]}
+        for spec in updates
+    ]
     return (
         {
             "arguments": arguments,
             "results": results,
             "constant_inputs": constants,
-            "keywords": keywords,
-            "input_count": len(examples),
+            "inputs": list(examples),
         },
         values,
         weights,
@@ -164,18 +176,16 @@ class _Loaded:
             self._structure = None
 
     def _inputs(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> list[Any]:
-        keywords, count = self._manifest["keywords"], self._manifest["input_count"]
-        if set(kwargs) != set(keywords):
-            raise TypeError(f"The program takes the keywords {keywords}, but got {list(kwargs)}.")
-        inputs: list[Any] = pytree.tree_leaves((args, [kwargs[name] for name in keywords]))
-        if len(inputs) != count:
-            raise TypeError(f"The program takes {count} values, but got {len(inputs)}.")
+        given, paths = _by_path(args, kwargs), self._manifest["inputs"]
+        if set(given) != set(paths):
+            raise TypeError(f"The program takes {', '.join(paths)}, but got {', '.join(given) or 'nothing'}.")
+        inputs = [given[path] for path in paths]
         constants = self._manifest["constant_inputs"]
         for index, value in enumerate(inputs):
             is_constant = str(index) in constants
             if isinstance(value, Tensor) == is_constant or (is_constant and constants[str(index)] != value):
                 before = repr(constants[str(index)]) if is_constant else "a tensor"
-                raise ValueError(f"Input {index} was {before} at export, but is {value!r}.")
+                raise ValueError(f"{paths[index]} was {before} at export, but is {value!r}.")
         return inputs
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:

@@ -48,9 +48,8 @@ def _lower(function: Callable[..., Any], signature: _kernels.Signature) -> tuple
         traced = jax.jit(of_arrays, keep_unused=True).trace(*specs)
         return Module.parse(traced.lower(lowering_platforms=(platform,)).as_text())
 
-    with jax.enable_x64(
-        any(dtype in (torch.int64, torch.uint64, torch.float64, torch.complex128) for dtype, _ in types)
-    ):
+    is_wide = any(dtype in (torch.float64, torch.complex128) for dtype, _ in types)
+    with jax.enable_x64(is_wide or jax.config.jax_enable_x64):
         with tpu.force_tpu_interpret_mode(True):
             interpreted = module("cpu")
         return interpreted, module("tpu")
@@ -63,12 +62,21 @@ def jax_op(name: str, function: Callable[..., Any]) -> "CustomOpDef":
     Several results need an annotation such as `tuple[jax.Array, jax.Array]`. The backward is `jax.vjp`'s,
     unless `register_autograd` gives another.
     """
-    jax, hints, declared = _jax(), typing.get_type_hints(function), inspect.signature(function).parameters
-    parameters = [(_STATIC.get(hints.get(each, Tensor), "Tensor"), each) for each in declared]
-    results = len(typing.get_args(hints["return"])) if typing.get_origin(hints.get("return")) is tuple else 1
+    jax, signature = _jax(), inspect.signature(function, eval_str=True)
+    declared, returned = dict(signature.parameters), signature.return_annotation
+    for bound in getattr(function, "keywords", ()):  # By functools.partial.
+        declared.pop(bound, None)
+    parameters = [(_STATIC.get(each.annotation, "Tensor"), each.name) for each in declared.values()]
+    results = len(typing.get_args(returned)) if typing.get_origin(returned) is tuple else 1
+
+    def call(*values: Any) -> Any:
+        by_name = dict(zip(declared, values, strict=True))
+        args = [by_name.pop(each.name) for each in declared.values() if each.kind != each.KEYWORD_ONLY]
+        return function(*args, **by_name)
+
     places = [i for i, (kind, _) in enumerate(parameters) if kind == "Tensor"]
     defaults = [each.default for each in declared.values()]
-    op = _kernels.define(name, parameters, results, functools.partial(_lower, function), defaults)
+    op = _kernels.define(name, parameters, results, functools.partial(_lower, call), defaults, narrows=True)
 
     def pullback(*values: Any) -> tuple[Any, ...]:
         def is_inexact(x: Any) -> bool:
@@ -76,7 +84,7 @@ def jax_op(name: str, function: Callable[..., Any]) -> "CustomOpDef":
 
         def of_arrays(*arrays: Any) -> list[Any]:
             rest = iter(arrays)
-            outputs = function(*(next(rest) if i in places else values[i] for i in range(len(parameters))))
+            outputs = call(*(next(rest) if i in places else values[i] for i in range(len(parameters))))
             return [each for each in jax.tree.leaves(outputs) if is_inexact(each)]
 
         # JAX's complex gradients are the conjugates of PyTorch's.
@@ -89,7 +97,7 @@ def jax_op(name: str, function: Callable[..., Any]) -> "CustomOpDef":
 
     grads = [("Tensor", f"grad_{i}") for i in range(results)]
     backward_op = _kernels.define(
-        f"{name}_vjp", parameters + grads, len(places), functools.partial(_lower, pullback)
+        f"{name}_vjp", parameters + grads, len(places), functools.partial(_lower, pullback), narrows=True
     )
 
     def setup_context(ctx: Any, inputs: tuple[Any, ...], output: object) -> None:
