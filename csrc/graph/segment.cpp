@@ -16,9 +16,10 @@ std::vector<hlo::Alias> donations(const std::vector<const ArrayRef*>& inputs,
     const ArrayRef& input = *inputs[i];
     const auto* buffer = std::get_if<Array::OnDevice>(&input->state);
     if (buffer && buffer->use_count() > 1) continue;  // An update that was undone shares it.
-    if (input->home && input.use_count() == input->mark.references) dead.emplace_back(input->home, i);
+    if (!input->home || input.use_count() != input->mark.references) continue;
+    // use_count orders nothing, but dropping a copy does: whoever let go of the array has finished reading.
+    dead.emplace_back(ArrayRef(input)->home, i);
   }
-  std::atomic_thread_fence(std::memory_order_acquire);  // Whoever let go of them has finished reading.
   std::ranges::sort(dead);
   std::vector<hlo::Alias> aliases;
   for (int i = 0; i < std::ssize(outputs) && !dead.empty(); ++i) {

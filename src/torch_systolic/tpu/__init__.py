@@ -5,6 +5,8 @@ from types import ModuleType
 
 from torch import Event, Stream
 
+from torch_systolic._export.loading import load_exported
+from torch_systolic._export.writing import export
 from torch_systolic._kernels import stablehlo_op
 from torch_systolic.tpu import _modes, pallas
 from torch_systolic.tpu._devices import (
@@ -21,7 +23,6 @@ from torch_systolic.tpu._devices import (
     set_device,
     synchronize,
 )
-from torch_systolic.tpu._export import export, load_exported
 from torch_systolic.tpu._inspection import Compile, ProgramReport, explain_compiles, stats, verify
 from torch_systolic.tpu._memory import (
     empty_cache,
