@@ -82,3 +82,12 @@ def test_constants_fold_to_what_data_gives(dtype, length):
         return results, a.abs(), a.sign(), -a, a.sum(), a.amax(), a.clamp(b, b + 1), x[-b.long()]
 
     check(compute, torch.arange(10.0))
+
+
+def test_quotients_that_are_whole_stay_whole():
+    def compute(x):
+        truncate = torch.compile(lambda x: x.div(41, rounding_mode="trunc"), disable=x.is_cpu)
+        steps = torch.linspace(50, 1, 50, dtype=torch.int64, device=x.device)
+        return truncate(x * 41), steps, x.histc(41, 0, 41), x[:0].long() // 0
+
+    check(compute, torch.arange(41.0))

@@ -77,15 +77,15 @@ uint64_t bits_of(const c10::IValue& argument, const Recipe::Input& input) {
 void prepare_target(const Recipe::Output& output, Arguments arguments, bool is_elementwise) {
   const at::Tensor& target = output.place.in(arguments).toTensor();
   if (output.refuses_overlap) at::assert_no_internal_overlap(target);
+  if (output.geometry && at::native::resize_output(target, output.geometry->sizes)) {
+    target.unsafeGetTensorImpl()->set_sizes_and_strides(output.geometry->sizes, output.geometry->strides);
+  }
+
   if (output.refuses_inputs) {
     for_each_tensor(arguments, [&](const at::Tensor& other, int index, int) {
       if (index != output.place.argument) at::assert_no_overlap(target, other);
     });
   }
-  if (output.geometry && at::native::resize_output(target, output.geometry->sizes)) {
-    target.unsafeGetTensorImpl()->set_sizes_and_strides(output.geometry->sizes, output.geometry->strides);
-  }
-
   if (!is_elementwise) return;
   for_each_tensor(arguments,
                   [&](const at::Tensor& other, int, int) { at::assert_no_partial_overlap(target, other); });

@@ -42,9 +42,10 @@ bool can_ask(const c10::OperatorHandle& op, Arguments arguments) {
 
 c10::ScalarType elementwise_dtype(const c10::OperatorHandle& op, Arguments arguments) {
   c10::Stack results = call_on_cpu(op, arguments, [](const at::Tensor& tensor) {
-    // Promotion tells only tensors with dimensions from those without.
-    return at::Tensor(at::detail::empty_cpu(c10::DimVector(std::min<int64_t>(tensor.dim(), 1), 1),
-                                            tensor.scalar_type()))
+    // Promotion tells only tensors with dimensions from those without. An empty one may be divided by zero.
+    return at::Tensor(
+               at::detail::empty_cpu(c10::DimVector(std::min<int64_t>(tensor.dim(), 1), tensor.numel() > 0),
+                                     tensor.scalar_type()))
         .fill_(1);
   });
   return results[0].toTensor().scalar_type();

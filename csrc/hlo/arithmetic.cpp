@@ -114,6 +114,13 @@ Value operator>=(Operand a, Operand b) { return compare("GE", a, b, ordered); }
 Value operator-(Value x) { return is_unsigned(x.dtype()) ? 0 - x : unary("negate", x, numeric); }
 Value operator~(Value x) { return unary("not", x, bitwise); }
 
+Value exact_quotient(Value a, Operand b) {
+  Value divisor = b.as(a.dtype());
+  if (is_float(a.dtype()) && divisor.rank() == 0)
+    divisor = elementwise("optimization_barrier", {divisor}, a.dtype());
+  return a / divisor;
+}
+
 Value maximum(Operand a, Operand b) { return binary("maximum", a, b, ordered); }
 Value minimum(Operand a, Operand b) { return binary("minimum", a, b, ordered); }
 Value pow(Operand a, Operand b) { return binary("power", a, b, numeric); }

@@ -48,6 +48,10 @@ Value operator>=(Operand a, Operand b);
 Value operator-(Value x);
 Value operator~(Value x);
 
+// Where the quotient is rounded to a whole number. XLA would multiply by a constant's reciprocal, and 49 / 49
+// would be below 1.
+Value exact_quotient(Value a, Operand b);
+
 Value maximum(Operand a, Operand b);  // NaN wins.
 Value minimum(Operand a, Operand b);
 Value pow(Operand a, Operand b);

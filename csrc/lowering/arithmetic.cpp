@@ -47,7 +47,7 @@ POINTWISE("div.Tensor div.Scalar div.Tensor_mode div.Scalar_mode",
           [](Value a, Value b, const std::string& mode) {
             if (mode.empty()) return a / b;
             if (mode == "floor") return floor_divide(a, b);
-            return trunc(widen((a / divisor(a, b)).to(Context::current().common_dtype())));
+            return trunc(widen(exact_quotient(a, divisor(a, b)).to(Context::current().common_dtype())));
           });
 POINTWISE("floor_divide floor_divide.Scalar", floor_divide);
 POINTWISE("fmod.Tensor fmod.Scalar", [](Value a, Value b) { return a % divisor(a, b); });

@@ -31,7 +31,7 @@ LOWER("histc", [](Value input, int64_t bins, double least, double most) {
   Value x = widen(input);
   auto [low, high] = span_of(x, least == most ? std::vector<double>() : std::vector{least, most});
   std::tie(low, high) = std::pair(select(low == high, low - 1, low), select(low == high, high + 1, high));
-  Value bin = minimum(((x - low) * bins / (high - low)).to(DType::I32), bins - 1);
+  Value bin = minimum(exact_quotient((x - low) * bins, high - low).to(DType::I32), bins - 1);
   return binned(select((x >= low) & (x <= high), bin, -1), {}, bins).to(input.dtype());
 });
 

@@ -33,7 +33,7 @@ LOWER("linspace.out", [](const Scalar& first, const Scalar& last, int64_t count,
   DType dtype = out.dtype(), wide = is_inexact(dtype) ? widened(dtype) : DType::F64;
   require(count >= 0 && (dtype != DType::Bool || count < 2), "the number of steps must be non-negative");
   Value start = first.as(dtype).to(wide), end = last.as(dtype).to(wide), place = iota({count}, 0);
-  Value step = (end - start) / std::max<int64_t>(count - 1, 1);
+  Value step = exact_quotient(end - start, std::max<int64_t>(count - 1, 1));
   return select(place < std::max<int64_t>(count / 2, 1), start + step * place.to(wide),
                 end - step * (count - 1 - place).to(wide))
       .to(dtype);

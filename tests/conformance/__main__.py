@@ -32,6 +32,14 @@ def parse_arguments():
     return parser.parse_args()
 
 
+def run_all(jobs, processes):
+    """Compiling is nearly all of the time, so most checks do without the CPU plugin's costliest passes."""
+    is_optimized = {name: name.split("/")[1] in catalogue.OPTIMIZED for name, _ in jobs}
+    yield from workers.run_all([job for job in jobs if is_optimized[job[0]]], processes)
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0 --xla_cpu_use_fusion_emitters=false"
+    yield from workers.run_all([job for job in jobs if not is_optimized[job[0]]], processes)
+
+
 def main():
     arguments, results = parse_arguments(), {}
     if arguments.resume and arguments.results.exists():
@@ -48,7 +56,7 @@ def main():
     ]
     arguments.results.parent.mkdir(exist_ok=True)
     with arguments.results.open("a" if arguments.resume else "w", buffering=1) as log:
-        for result in tqdm(workers.run_all(jobs, arguments.processes), total=len(jobs), disable=None):
+        for result in tqdm(run_all(jobs, arguments.processes), total=len(jobs), disable=None):
             results[result.name] = result
             print(json.dumps(dataclasses.asdict(result)), file=log)
             if not catalogue.is_expected(result):

@@ -21,6 +21,7 @@ MOST_SAMPLES = {
     **dict.fromkeys([*operators.SMALL_INTEGERS, "strides", "noncontiguous", "out"], 4),
     **dict.fromkeys([*operators.TARGETS, "compiled"], 2),
 }
+OPTIMIZED = {"float32", "gradients", *operators.TARGETS}
 KNOWN_FAILURES = tomllib.loads(Path(__file__).with_name("known_failures.toml").read_text())["failure"]
 
 

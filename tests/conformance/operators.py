@@ -58,6 +58,8 @@ def specified(op, sample, args, kwargs, result):
         x, (chosen, index), position = args[0], result, SELECTIONS[op.name]
         dim = args[position] if len(args) > position else kwargs.get("dim", -1)
         return chosen, x.gather(dim, index if index.dim() == x.dim() else index.unsqueeze(dim))
+    if op.name == "argsort" and not kwargs.get("stable"):
+        return args[0].gather(args[1] if len(args) > 1 else kwargs.get("dim", -1), result)
     if op.name in ("resize_", "resize_as_"):  # What a tensor grows by is uninitialised.
         return result.shape, result.flatten()[: sample.input.numel()]
     return result

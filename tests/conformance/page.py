@@ -29,7 +29,11 @@ writes this page.
 An entry passes a check if all the samples tried have the CPU's shapes, dtypes and values, within 2e-3, or
 5e-2 for 16-bit floats. Where not every sample is tried, the choice is seeded. Entries that are random,
 uninitialised or sparse are left out, and so are samples that the CPU does not run. Of equal elements,
-`topk`, `median` and the like may point at any. Singular vectors and eigenvectors may have any phase."""
+`topk`, `median` and the like may point at any. Singular vectors and eigenvectors may have any phase.
+
+Values and gradients in float32, and the TPUs, are checked with the default compile options. To save time,
+the other checks run with the CPU plugin's optimization level at 0 and its fusion emitters off. `make test`
+runs a slice of every check with the defaults."""
 
 
 def share(count, total):
