@@ -26,7 +26,7 @@ demo: build
 	$(BIN)/python examples/demo.py
 
 test: build
-	$(BIN)/python -m pytest $(ARGS)
+	$(BIN)/python -m pytest --numprocesses=2 --dist=loadfile $(ARGS)
 
 test-full: build
 	$(BIN)/python -m pytest -m full -v -s $(ARGS)

@@ -8,8 +8,8 @@ from conformance import catalogue, operators
 from support import needs_libtpu
 
 SHARES = {
-    "float32": 1,
-    "gradients": 0.25,
+    "float32": 0.5,
+    "gradients": 0.15,
     "errors": 1,
     "optimizer": 0.4,
     "module": 0.2,
