@@ -203,7 +203,7 @@ def test_checkpointing_saves_memory():
         torch.compiler.reset()
         torch.tpu.reset_peak_memory_stats()
         before = torch.tpu.memory_allocated()
-        with torch.tpu.verify("v6e:2x2") as reports:
+        with torch.tpu.precision(torch.tpu.Precision.DEFAULT), torch.tpu.verify("v6e:2x2") as reports:
             (gradient,) = torch.autograd.grad(compiled(loss)(x, weight), weight)
         return gradient.cpu(), max(
             each.temporary_bytes for each in reports

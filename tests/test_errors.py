@@ -129,14 +129,25 @@ def test_the_blocking_mode_raises_at_the_call():
         F.nll_loss(torch.ones(1, 2, device="tpu"), torch.tensor([5], device="tpu"))
 
 
+WITH_A_HUGE_TEMPORARY = """
+func.func @main(%x: tensor<3xf32>) -> tensor<3xf32> {
+  %0 = stablehlo.broadcast_in_dim %x, dims = [0] : (tensor<3xf32>) -> tensor<3x131072x131072xf32>
+  %1 = stablehlo.optimization_barrier %0 : tensor<3x131072x131072xf32>
+  %2 = stablehlo.constant dense<0.0> : tensor<f32>
+  %3 = stablehlo.reduce(%1 init: %2) applies stablehlo.add across dimensions = [1, 2]
+    : (tensor<3x131072x131072xf32>, tensor<f32>) -> tensor<3xf32>
+  return %3 : tensor<3xf32>
+}
+"""
+
+
 @needs_libtpu
 def test_a_refused_program_spoils_only_what_depends_on_it():
-    weight = torch.ones(3, device="tpu")
+    weight, huge = torch.ones(3, device="tpu"), torch.tpu.stablehlo_op("tests::huge", WITH_A_HUGE_TEMPORARY)
     refusal = r"(?s)TPU compiler for v6e:2x2 refused.*smaller batch.*SYSTOLIC_DUMP_DIR.*test_errors.py:\d+"
     with pytest.raises(torch.OutOfMemoryError, match=refusal), torch.tpu.verify("v6e:2x2"):
         weight.add_(1)
-        huge = torch.zeros(200_000, 200_000, device="tpu")
-        derived = huge[0, :3] + weight
+        derived = huge(weight) + weight
         weight.mul_(3)
     assert weight.tolist() == [6, 6, 6]
     with pytest.raises(torch.OutOfMemoryError, match="never computed"):

@@ -77,7 +77,7 @@ def test_an_update_in_place_reuses_the_buffer_unless_someone_reads_the_old_value
 
 
 def test_work_that_nobody_can_read_is_not_run():
-    torch.ones(10**6, 10**6, device="tpu").exp()
+    torch.ones(10**4, 10**4, device="tpu").exp()
     with counted() as grown:
         torch.tpu.synchronize()
     assert grown.launches == 0

@@ -151,7 +151,7 @@ def test_checkpointing_lowers_the_tpu_compilers_figure(reentrant):
     def step(call):
         torch.tpu.reset_peak_memory_stats()
         before = torch.tpu.memory_allocated()
-        with torch.tpu.verify("v6e:2x2") as reports:
+        with torch.tpu.precision(torch.tpu.Precision.DEFAULT), torch.tpu.verify("v6e:2x2") as reports:
             y = x
             for each in blocks:
                 y = call(each, y)
