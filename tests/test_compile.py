@@ -187,6 +187,7 @@ def test_autocast():
     assert_matches(compiled(function)(x), moved(function(x), "cpu"))
 
 
+@pytest.mark.full
 @needs_libtpu
 def test_checkpointing_saves_memory():
     def block(x, weight):
