@@ -61,7 +61,7 @@ def torch_job(
 
     workload = workloads.build(name)
     if compiler:
-        workload.model.compile(backend=compiler)
+        workload.model = torch.compile(workload.model, backend=compiler, fullgraph=True)
     return Job(lambda: workload.move_to(torch.device(device)), partial(workload.step, mark_step), synchronize)
 
 

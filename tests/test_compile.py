@@ -268,12 +268,15 @@ def test_identical_layers_share_one_executable(whole):
     ).requires_grad_(False)
     x = torch.randn(3, 2, 8)
     expected = model(x)
-    for module in [model.to("tpu")] if whole else model.to("tpu"):
-        module.compile(backend="tpu")
+    model = compiled(model.to("tpu")) if whole else nn.Sequential(*map(compiled, model.to("tpu")))
     with counted() as grown:
         assert_matches(model(x.to("tpu")), expected, rtol=1e-4, atol=1e-4)
     assert grown.programs <= 4
     assert grown.launches >= 8
+    x = x.to("tpu")
+    with counted() as warm:
+        model(x)
+    assert warm.ops == (1 if whole else 16)
 
 
 def branching(x, index):

@@ -251,7 +251,7 @@ def test_a_compiled_workload(name):
     def losses(device):
         workload = workloads.build(name)
         workload.move_to(torch.device(device))
-        workload.model.compile(backend="tpu", fullgraph=True, disable=device == "cpu")
+        workload.model = torch.compile(workload.model, backend="tpu", fullgraph=True, disable=device == "cpu")
         return [workload.step(lambda: None)[0] for _ in range(5)]
 
     assert losses("tpu") == pytest.approx(losses("cpu"), rel=1e-3)
