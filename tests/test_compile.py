@@ -123,6 +123,12 @@ def test_results_have_the_strides_that_were_traced():
     assert compiled(function)(*moved(inputs, "tpu"))[0].is_contiguous()
 
 
+def test_slices_as_inputs():
+    for function in (lambda x: x.mul_(2).sin(), lambda x: (x[1], x.cos())):
+        ours, theirs = torch.arange(12.0).view(3, 4).to("tpu"), torch.arange(12.0).view(3, 4)
+        assert_matches((compiled(function)(ours[:, 1::2]), ours), (function(theirs[:, 1::2]), theirs))
+
+
 def test_writing_to_a_tensor_on_the_cpu():
     def function(x, log):
         log[1] = x.sum()

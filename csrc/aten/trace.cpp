@@ -1,5 +1,6 @@
 #include "aten/trace.h"
 
+#include <ATen/ExpandUtils.h>
 #include <c10/util/strides.h>
 
 #include "aten/dtype.h"
@@ -19,14 +20,17 @@ bool are_same(const device::Contents::Regions& a, const device::Contents::Region
 
 }  // namespace
 
-Tensors placeholders_like(const Tensors& tensors, std::vector<ArrayRef>& parameters,
-                          c10::DeviceIndex device) {
+Tensors placeholders_like(const Tensors& tensors, std::vector<ArrayRef>& parameters, c10::DeviceIndex device,
+                          bool closes_gaps) {
   Tensors all;
   for (const at::Tensor& tensor : tensors) {
     if (tensor.device() != c10::Device(device::kType, device))
       fail(Fault::Unsupported, "An input is on another device.");
-    auto geometry =
-        std::make_shared<const Geometry>(tensor.scalar_type(), tensor.sizes(), tensor.strides(), 0);
+    bool closes =
+        closes_gaps && !tensor.is_non_overlapping_and_dense() && !std::ranges::count(tensor.strides(), 0);
+    auto strides =
+        closes ? at::infer_dense_strides(tensor.sizes(), tensor.strides()) : tensor.strides().vec();
+    auto geometry = std::make_shared<const Geometry>(tensor.scalar_type(), tensor.sizes(), strides, 0);
     parameters.push_back(
         graph::Capture::placeholder({to_hlo(tensor.scalar_type()), dims_of(tensor.sizes())}));
     write(all.emplace_back(new_tensor(geometry, nullptr, device)), parameters.back());
@@ -53,12 +57,12 @@ Digest Trace::signature(const Tensors& inputs) {
   return digest;
 }
 
-Trace::Trace(const Tensors& inputs, const TensorFunction& function, c10::DeviceIndex device)
+Trace::Trace(const Tensors& inputs, const TensorFunction& function, c10::DeviceIndex device, bool closes_gaps)
     : device_(device) {
   graph::Capture capture(device);
   std::vector<ArrayRef> parameters, results;
   {
-    Tensors arguments = placeholders_like(inputs, parameters, device);
+    Tensors arguments = placeholders_like(inputs, parameters, device, closes_gaps);
     std::vector<device::Contents::Regions> before;
     for (const at::Tensor& argument : arguments) before.push_back(regions_under(argument));
     Tensors returned = function(arguments);
@@ -79,6 +83,8 @@ Trace::Trace(const Tensors& inputs, const TensorFunction& function, c10::DeviceI
       if (!is_new) continue;
       Storage& storage = storages_.emplace_back(of_inputs.try_emplace(place->first, -1).first->second,
                                                 output.storage().nbytes());
+      if (storage.input >= 0 && arguments[storage.input].strides() != inputs[storage.input].strides())
+        fail(Fault::Unsupported, "An output is a view of a slice.");
       if (storage.input >= 0) continue;
       for (const device::Region& region : device::contents_of(output.storage()).regions) {
         if (!region.array) continue;

@@ -16,7 +16,7 @@ using TensorFunction = std::function<Tensors(const Tensors&)>;
 
 // Tensors like the given ones, over placeholders, which are appended to `parameters`.
 Tensors placeholders_like(const Tensors& tensors, std::vector<graph::ArrayRef>& parameters,
-                          c10::DeviceIndex device);
+                          c10::DeviceIndex device, bool closes_gaps = false);
 // A contiguous tensor.
 at::Tensor tensor_of(graph::ArrayRef array, c10::DeviceIndex device);
 
@@ -26,7 +26,9 @@ class Trace {
   static Digest signature(const Tensors& inputs);
 
   // Computes nothing and changes nothing. Throws if `function` reads a value.
-  Trace(const Tensors& inputs, const TensorFunction& function, c10::DeviceIndex device);
+  // With `closes_gaps`, a slice is passed as a dense tensor, which spares padding it out and cutting it
+  // again. That throws if a view of one is returned.
+  Trace(const Tensors& inputs, const TensorFunction& function, c10::DeviceIndex device, bool closes_gaps);
   Tensors replay(const Tensors& inputs) const;
 
  private:

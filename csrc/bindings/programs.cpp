@@ -59,12 +59,15 @@ py::object call_traced(Traces& traces, const py::function& function, const py::o
       made->others = results.others;
       return results.tensors;
     };
-    try {
-      made->trace.emplace(arguments.tensors, body, device);
-    } catch (const py::error_already_set& error) {
-      if (!error.matches(PyExc_Exception)) throw;
-    } catch (const Error& error) {
-      if (error.fault() != Fault::Unsupported) throw;
+    for (bool closes_gaps : {true, false}) {
+      try {
+        made->trace.emplace(arguments.tensors, body, device, closes_gaps);
+        break;
+      } catch (const py::error_already_set& error) {
+        if (!error.matches(PyExc_Exception)) throw;
+      } catch (const Error& error) {
+        if (error.fault() != Fault::Unsupported) throw;
+      }
     }
     return made;
   });
