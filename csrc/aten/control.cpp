@@ -1,6 +1,5 @@
 #include "aten/control.h"
 
-#include "graph/schedule.h"
 #include "hlo/control.h"
 #include "hlo/movement.h"
 
@@ -33,12 +32,7 @@ class Enclosure {
   };
 
   Inner capture(const TensorFunction& function) {
-    graph::Capture capture(device_);
-    std::vector<ArrayRef> parameters, results;
-    for (const at::Tensor& result : function(placeholders_like(operands_, parameters, device_)))
-      results.push_back(read(result));
-    std::vector<graph::Node> nodes = capture.take_nodes();
-    graph::drop_dead(nodes);
+    auto [nodes, parameters, results, keys] = capture_function(operands_, function, device_);
     graph::Routine routine(nodes, parameters, results);
     auto first = std::ssize(inputs_);
     inputs_.insert(inputs_.end(), parameters.begin() + std::ssize(operands_), parameters.end());

@@ -3,7 +3,6 @@
 #include "aten/dtype.h"
 #include "aten/tracking.h"
 #include "device/guard.h"
-#include "graph/schedule.h"
 #include "hlo/module.h"
 
 namespace systolic::aten {
@@ -47,13 +46,7 @@ Tensors ForeignKernel::operator()(const Tensors& inputs) const {
 }
 
 Exported export_function(const Tensors& inputs, const TensorFunction& function, c10::DeviceIndex device) {
-  graph::Capture capture(device);
-  std::vector<ArrayRef> parameters, results;
-  for (const at::Tensor& result : function(placeholders_like(inputs, parameters, device)))
-    results.push_back(read(result));
-  std::vector<graph::Node> nodes = capture.take_nodes();
-  graph::drop_dead(nodes);
-  const std::vector<ArrayRef>& keys = capture.key_words();
+  auto [nodes, parameters, results, keys] = capture_function(inputs, function, device);
   parameters.insert(parameters.begin() + std::ssize(inputs), keys.begin(), keys.end());
   graph::Routine routine(nodes, parameters, results);
 

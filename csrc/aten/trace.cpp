@@ -7,7 +7,7 @@
 #include "aten/precision.h"
 #include "aten/tracking.h"
 #include "device/allocator.h"
-#include "device/generator.h"
+#include "graph/schedule.h"
 
 namespace systolic::aten {
 namespace {
@@ -18,8 +18,7 @@ bool are_same(const device::Contents::Regions& a, const device::Contents::Region
   return std::ranges::equal(a, b, {}, &device::Region::array, &device::Region::array);
 }
 
-}  // namespace
-
+// Tensors like the given ones, over placeholders, which are appended to `parameters`.
 Tensors placeholders_like(const Tensors& tensors, std::vector<ArrayRef>& parameters, c10::DeviceIndex device,
                           bool closes_gaps) {
   Tensors all;
@@ -36,6 +35,19 @@ Tensors placeholders_like(const Tensors& tensors, std::vector<ArrayRef>& paramet
     write(all.emplace_back(new_tensor(geometry, nullptr, device)), parameters.back());
   }
   return all;
+}
+
+}  // namespace
+
+Captured capture_function(const Tensors& inputs, const TensorFunction& function, c10::DeviceIndex device) {
+  graph::Capture capture(device);
+  Captured captured;
+  for (const at::Tensor& result : function(placeholders_like(inputs, captured.parameters, device, false)))
+    captured.results.push_back(read(result));
+  captured.nodes = capture.take_nodes();
+  graph::drop_dead(captured.nodes);
+  captured.key_words = capture.key_words();
+  return captured;
 }
 
 at::Tensor tensor_of(ArrayRef array, c10::DeviceIndex device) {

@@ -14,9 +14,13 @@ using Tensors = std::vector<at::Tensor>;
 // It may write to its arguments, and must touch no other tensor that outlives it.
 using TensorFunction = std::function<Tensors(const Tensors&)>;
 
-// Tensors like the given ones, over placeholders, which are appended to `parameters`.
-Tensors placeholders_like(const Tensors& tensors, std::vector<graph::ArrayRef>& parameters,
-                          c10::DeviceIndex device, bool closes_gaps = false);
+// What a function records on placeholders for its inputs, less what its results do not need.
+struct Captured {
+  std::vector<graph::Node> nodes;
+  std::vector<graph::ArrayRef> parameters, results, key_words;
+};
+
+Captured capture_function(const Tensors& inputs, const TensorFunction& function, c10::DeviceIndex device);
 // A contiguous tensor.
 at::Tensor tensor_of(graph::ArrayRef array, c10::DeviceIndex device);
 
