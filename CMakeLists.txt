@@ -57,11 +57,13 @@ add_layer(graph -O2)
 add_layer(lowering -Og)
 add_layer(device -O2)
 add_layer(aten -Og)
+add_layer(distributed -Og)
 add_layer(bindings -Og)
 set_property(SOURCE csrc/aten/operator.cpp csrc/aten/storage.cpp PROPERTY COMPILE_OPTIONS -O2)
 set_property(SOURCE csrc/aten/operator.cpp csrc/aten/storage.cpp csrc/aten/view.cpp csrc/aten/dtype.cpp
              PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 target_precompile_headers(aten PRIVATE <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
+target_precompile_headers(distributed PRIVATE <torch/csrc/distributed/c10d/Backend.hpp>)
 target_precompile_headers(bindings PRIVATE csrc/bindings/define.h)
 target_precompile_headers(lowering PRIVATE csrc/lowering/conventions.h)
 

@@ -42,9 +42,9 @@ def test_only_tpus_count_as_chips(tmp_path, monkeypatch):
     generations = [("0x1ae0", device) for device in ("0x005e", "0x0062", "0x0063", "0x006f", "0x0076")]
     monkeypatch.setattr(_systolic_autoload, "PCI_DEVICES", pci_bus(tmp_path, GVNIC, NVIDIA, *generations))
     (tmp_path / "pci" / "unreadable").mkdir()
-    assert _systolic_autoload.count_tpu_chips() == 5
+    assert len(_systolic_autoload.tpu_chips()) == 5
     monkeypatch.setattr(_systolic_autoload, "PCI_DEVICES", str(tmp_path / "absent"))
-    assert _systolic_autoload.count_tpu_chips() == 0
+    assert _systolic_autoload.tpu_chips() == []
 
 
 def test_without_a_chip_the_device_is_opt_in_and_starts_on_first_use(run, tmp_path):

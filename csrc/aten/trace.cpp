@@ -46,6 +46,8 @@ Captured capture_function(const Tensors& inputs, const TensorFunction& function,
     captured.results.push_back(read(result));
   captured.nodes = capture.take_nodes();
   graph::drop_dead(captured.nodes);
+  if (std::ranges::any_of(captured.nodes, [](const graph::Node& node) { return !!node.kernel->exchange; }))
+    fail(Fault::Unsupported, "A collective cannot be exported, nor be in a branch or a loop's body.");
   captured.key_words = capture.key_words();
   return captured;
 }
@@ -59,7 +61,7 @@ at::Tensor tensor_of(ArrayRef array, c10::DeviceIndex device) {
 
 Digest Trace::signature(const Tensors& inputs) {
   Digest digest;
-  digest.add(static_cast<uint64_t>(current_precision()) << 8 |
+  digest.add(graph::Exchange::epoch << 16 | static_cast<uint64_t>(current_precision()) << 8 |
              static_cast<uint64_t>(c10::get_default_dtype_as_scalartype()));
   for (const at::Tensor& input : inputs) {
     digest.add(static_cast<uint64_t>(input.scalar_type()) << 8 | (input.device().index() + 1))

@@ -4,6 +4,8 @@
 #include <ATen/SequenceNumber.h>
 #include <torch/csrc/autograd/engine.h>
 
+#include <bitset>
+
 #include "base/counters.h"
 #include "base/host.h"
 #include "base/memo.h"
@@ -21,11 +23,9 @@ using torch::autograd::Engine;
 // By autograd's sequence number.
 Memo<const std::string>& forward_sites = *new Memo<const std::string>(65536);
 
-void end_backward() {
-  device::at_boundary([] {
-    for (graph::Graph* graph : graph::Graph::all()) graph->end_backward("the end of a backward pass");
-  });
-}
+// A thread cuts only the graphs that it records to. Other threads may be ranks, in the middle of their own
+// steps.
+thread_local std::bitset<128> used_in_step;
 
 // Whether this is the first operator of a checkpoint's recomputation. PyTorch has no flag for that, but both
 // kinds of checkpoint turn gradients on inside a backward pass: one under hooks for saved tensors, and one in
@@ -44,13 +44,25 @@ bool begins_recomputation(int task) {
 
 void note_operator(graph::Graph& graph) {
   counters.ops.fetch_add(1, std::memory_order_relaxed);
-  static std::atomic<int> watched = -1;
+  used_in_step[graph.device()] = true;
   int task = torch::autograd::get_current_graph_task_id();
   if (task < 0) return;
   // In one program with the forward pass, XLA would merge the two computations and keep the activations.
   if (begins_recomputation(task)) graph.cut();
-  if (watched.load(std::memory_order_relaxed) < task && watched.exchange(task) != task) {
-    Engine::get_default_engine().queue_callback(end_backward);
+  static std::array<std::atomic<int>, 128> watched;  // One more than the latest task, by device.
+  if (auto& latest = watched[graph.device()];
+      latest.load(std::memory_order_relaxed) <= task && latest.exchange(task + 1) <= task) {
+    Engine::get_default_engine().queue_callback(
+        [&graph] { device::at_boundary([&] { graph.end_backward("the end of a backward pass"); }); });
+  }
+}
+
+void end_optimizer_step() {
+  if (pjrt::in_forked_child()) return;
+  for (graph::Graph* graph : graph::Graph::all()) {
+    if (!used_in_step[graph->device()]) continue;
+    used_in_step[graph->device()] = false;
+    graph->end_step();
   }
 }
 

@@ -13,6 +13,9 @@ namespace systolic::aten {
 // a backward pass ends, and cuts where a checkpoint begins to recompute.
 void note_operator(graph::Graph& graph);
 
+// Cuts the graphs that this thread has recorded to since it last called this.
+void end_optimizer_step();
+
 // The two halves of a fresh random key. In a capture they are placeholders, and the generator stays as it is.
 std::array<graph::ArrayRef, 2> next_key_words(const std::optional<at::Generator>& generator,
                                               c10::DeviceIndex device);

@@ -9,7 +9,8 @@
 namespace systolic {
 
 struct Counters {
-  std::atomic<int64_t> ops, launches, compiles, compile_microseconds, disk_hits, verified, donations;
+  std::atomic<int64_t> ops, launches, compiles, compile_microseconds, disk_hits, verified, donations,
+      collectives;
 };
 
 inline Counters counters;

@@ -22,6 +22,7 @@ enum class Fault {
   Unsupported,  // Valid in PyTorch, but with no form on the device.
   OutOfMemory,
   LinAlg,
+  Distributed,  // Another rank failed, is late, or disagrees.
 };
 
 class Error : public std::runtime_error {

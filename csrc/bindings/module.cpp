@@ -6,10 +6,12 @@
 #include "base/counters.h"
 #include "base/settings.h"
 #include "bindings/define.h"
+#include "bindings/distributed.h"
 #include "bindings/interpreter.h"
 #include "bindings/programs.h"
 #include "device/generator.h"
 #include "device/hooks.h"
+#include "distributed/process_group.h"
 #include "graph/explain.h"
 #include "graph/graph.h"
 #include "pjrt/discovery.h"
@@ -43,9 +45,13 @@ void on_each_graph() {
   for (graph::Graph* graph : graph::Graph::all()) (graph->*action)();
 }
 
+void expect_new_state(int device) { graph::Graph::of(device).expect_new_state(); }
+
 void shut_down() {
+  if (pjrt::in_forked_child()) return;
+  distributed::finish_collectives();
   on_each_graph<&graph::Graph::abandon>();
-  if (!pjrt::in_forked_child()) runtime::drain_pool();
+  runtime::drain_pool();
 }
 
 // What was recorded under one mode runs under it.
@@ -80,7 +86,8 @@ py::dict stats() {
                   "compiles"_a = counters.compiles.load(),
                   "compile_seconds"_a = static_cast<double>(counters.compile_microseconds) / 1e6,
                   "disk_hits"_a = counters.disk_hits.load(), "verified"_a = counters.verified.load(),
-                  "donations"_a = counters.donations.load(), "fallbacks"_a = fallback_counts());
+                  "donations"_a = counters.donations.load(), "collectives"_a = counters.collectives.load(),
+                  "fallbacks"_a = fallback_counts());
 }
 
 py::list explanations() {
@@ -110,6 +117,7 @@ py::tuple disk_cache(bool clear) {
 
 PYBIND11_MODULE(_C, module) {
   define_programs(module);
+  define_distributed(module);
   define<register_backend>(module, "register_backend");
   define<aten::has_backward_run>(module, "has_backward_run");
   define<runtime::device_count>(module, "device_count");
@@ -120,8 +128,8 @@ PYBIND11_MODULE(_C, module) {
   define<held_bytes>(module, "held_bytes");
   define<default_generator>(module, "default_generator");
   define<on_each_graph<&graph::Graph::cut>>(module, "cut");
-  define<on_each_graph<&graph::Graph::end_step>>(module, "end_step");
-  define<on_each_graph<&graph::Graph::expect_new_state>>(module, "expect_new_state");
+  define<aten::end_optimizer_step>(module, "end_step");
+  define<expect_new_state>(module, "expect_new_state");
   define<shut_down>(module, "shut_down");
   define<get_mode>(module, "get_mode");
   define<set_mode>(module, "set_mode");

@@ -13,6 +13,7 @@ void rethrow_for_pytorch(const Error& error) {
     case Fault::Unsupported: C10_THROW_ERROR(NotImplementedError, error.what());
     case Fault::OutOfMemory: C10_THROW_ERROR(OutOfMemoryError, error.what());
     case Fault::LinAlg: C10_THROW_ERROR(LinAlgError, error.what());
+    case Fault::Distributed: C10_THROW_ERROR(DistBackendError, error.what());
     default: C10_THROW_ERROR(Error, error.what());
   }
 }

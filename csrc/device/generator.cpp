@@ -12,10 +12,15 @@ namespace systolic::device {
 namespace {
 
 // What get_state() gives, as little-endian bytes. Checkpoints hold it, so every version must stay readable.
+// It is laid out as CUDA's is, because DTensor adds to the second word to give each shard numbers of its own.
 struct State {
-  uint64_t version = 1;
   uint64_t seed = c10::default_rng_seed_val;
-  uint64_t offset = 0;
+  uint64_t offset : 56 = 0;
+  uint64_t version : 8 = 2;
+};
+
+struct FirstState {
+  uint64_t version, seed, offset;
 };
 
 class Generator final : public c10::GeneratorImpl {
@@ -41,11 +46,19 @@ class Generator final : public c10::GeneratorImpl {
   void set_state(const c10::TensorImpl& bytes) override {
     at::detail::check_rng_state(bytes);
     State state;
+    if (FirstState first; bytes.numel() == sizeof first) {
+      std::memcpy(&first, bytes.data(), sizeof first);
+      TORCH_CHECK(first.version == 1, "This is not the state of a \"tpu\" generator.");
+      state_ = {first.seed, first.offset};
+      return;
+    }
     TORCH_CHECK(bytes.numel() == sizeof state, "This is not the state of a \"tpu\" generator: it has ",
                 bytes.numel(), " bytes, not ", sizeof state, ".");
     std::memcpy(&state, bytes.data(), sizeof state);
-    TORCH_CHECK(state.version == State().version, "This generator state has version ", state.version,
+    uint64_t version = state.version;
+    TORCH_CHECK(version <= State().version, "This generator state has version ", version,
                 ", which needs a newer torch-systolic.");
+    TORCH_CHECK(version == State().version, "This is not the state of a \"tpu\" generator.");
     state_ = state;
   }
 

@@ -19,13 +19,60 @@ bool has_run(const Node& node) { return !node.kernel; }
 void Executor::prune(std::vector<Node>& nodes) {
   failures_.spread_old(nodes);
   drop_dead(nodes);
+  if (!has_exchanged_) return;
+  for (const Node& node : nodes) {
+    for (const ArrayRef& input : node.inputs()) Arrival::settle(*input);
+  }
+  failures_.spread_old(nodes);
+  drop_dead(nodes);
+  report_exchanges();
 }
+
+void Executor::report_exchanges() {
+  auto ended = std::ranges::stable_partition(arrivals_, [](const auto& each) { return !each->has_ended(); });
+  std::vector<std::shared_ptr<Arrival>> arrivals(ended.begin(), ended.end());
+  arrivals_.erase(ended.begin(), ended.end());
+  for (const auto& arrival : arrivals) arrival->report();
+}
+
+std::shared_ptr<Arrival> Executor::start_exchange(const Node& node) {
+  Exchange::Work work{node.kernel, node.site, {}, device_, std::make_shared<Arrival>()};
+  for (const ArrayRef& input : node.inputs()) {
+    Arrival::settle(*input);
+    input->home = 0;  // Or whether its buffer can be donated would depend on how far the exchange has come.
+    work.inputs.push_back(buffer_of(*input));
+  }
+  has_exchanged_ = true;
+  std::shared_ptr<Arrival> arrival = work.arrival;
+  node.kernel->exchange->start(std::move(work));
+  if (!node.kernel->exchange->is_private()) arrivals_.push_back(arrival);
+  return arrival;
+}
+
+Array::OnDevice Executor::buffer_of(Array& array) const {
+  array.require_success();
+  if (const auto* scalar = std::get_if<Array::Scalar>(&array.state)) {
+    return runtime::Buffer::upload(reinterpret_cast<const std::byte*>(&scalar->bits), {}, array.type,
+                                   device_);
+  }
+  if (std::holds_alternative<Array::OnHost>(array.state)) argument(array, array.type);
+  return std::get<Array::OnDevice>(array.state);
+}
+
+void Executor::wait() {
+  for (const auto& arrival : arrivals_) arrival->wait_for_end();
+  report_exchanges();
+  stream_.wait(/*for_all=*/true);
+}
+
+bool Executor::is_idle() { return std::ranges::all_of(arrivals_, &Arrival::has_ended) && stream_.is_idle(); }
 
 void Executor::run(std::vector<Node>& nodes, const std::vector<size_t>& ends, bool exact) {
   if (ends.empty()) return failures_.undo_updates();
   failure_.reset();
+  if (!planner_ || planner_->is_exact() != exact || planner_->is_full()) planner_.emplace(exact);
   try {
-    run_around_failures(std::span(nodes).first(ends.back()), ends, exact);
+    run_around_failures(std::span(nodes).first(ends.back()), ends, *planner_);
   } catch (...) {
     failures_.undo_updates();
     std::erase_if(nodes, has_run);
@@ -37,9 +84,9 @@ void Executor::run(std::vector<Node>& nodes, const std::vector<size_t>& ends, bo
   if (failure_) throw *failure_;
 }
 
-void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size_t>& ends, bool exact) {
+void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size_t>& ends, Planner& planner) {
   const pjrt::Topology* target = runtime::verification_target();
-  Planner planner(exact);
+  bool exact = planner.is_exact();
   uint64_t pass = new_pass();
   std::vector<std::pair<Segment, Planned>> programs;
   for (size_t begin = 0; size_t end : ends) {
@@ -94,7 +141,8 @@ void Executor::rerun(std::span<Node> nodes, bool exact) {
   drop_dead(live);
   std::ranges::move(live, nodes.begin());
   nodes = nodes.first(live.size());
-  run_around_failures(nodes, program_ends(nodes), exact);
+  Planner planner(exact);
+  run_around_failures(nodes, program_ends(nodes), planner);
 }
 
 PJRT_Buffer* Executor::argument(Array& array, const std::shared_ptr<const hlo::Type>& type) const {

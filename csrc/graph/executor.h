@@ -1,6 +1,7 @@
 // Runs the nodes of a cut on one device. Not thread-safe.
 #pragma once
 
+#include "graph/exchange.h"
 #include "graph/failure.h"
 #include "graph/plan.h"
 
@@ -10,7 +11,8 @@ class Executor {
  public:
   explicit Executor(int device) : device_(device), stream_(device) {}
 
-  // Drops the nodes that nobody can observe, and those that depend on an earlier failure.
+  // Drops the nodes that nobody can observe, and those that depend on an earlier failure. Waits for the
+  // inputs that are arriving, and throws if that is how a failure comes to light.
   void prune(std::vector<Node>& nodes);
 
   // Launches the programs that end at `ends`, compiling those that are new in parallel, and removes their
@@ -20,19 +22,34 @@ class Executor {
   // refused operator has been launched. After any other exception, `nodes` holds what has not run.
   void run(std::vector<Node>& nodes, const std::vector<size_t>& ends, bool exact);
 
+  // The runs since the last call were parts of one step. So sizes that differ among them are no sign of
+  // changing sizes.
+  void end_step() { planner_.reset(); }
+
+  // Starts a node that has an exchange, and no pending input. Leaves its outputs as they are.
+  std::shared_ptr<Arrival> start_exchange(const Node& node);
+  // Waits for the exchanges, but for the private ones, and then for the launches. Throws the first failure.
+  void wait();
+  bool is_idle();
+
   runtime::Stream& stream() { return stream_; }
 
  private:
-  void run_around_failures(std::span<Node> nodes, const std::vector<size_t>& ends, bool exact);
+  void run_around_failures(std::span<Node> nodes, const std::vector<size_t>& ends, Planner& planner);
+  void report_exchanges();
   void run_apart(Node& whole, bool exact);
   void rerun(std::span<Node> nodes, bool exact);
   void launch(Segment& segment, const Planned& planned, const pjrt::Executable& executable);
+  Array::OnDevice buffer_of(Array& array) const;
   PJRT_Buffer* argument(Array& array, const std::shared_ptr<const hlo::Type>& type) const;
 
   const int device_;
   runtime::Stream stream_;
   std::optional<Error> failure_;
   Failures failures_;
+  std::optional<Planner> planner_;
+  std::deque<std::shared_ptr<Arrival>> arrivals_;  // Not yet seen to have ended.
+  bool has_exchanged_ = false;
 };
 
 }  // namespace systolic::graph

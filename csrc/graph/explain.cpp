@@ -21,6 +21,11 @@ struct Outline {
 };
 
 struct Log {
+  void add(Explanation explanation) {
+    explanations.push_back(std::move(explanation));
+    if (explanations.size() > kExplanationsKept) explanations.pop_front();
+  }
+
   std::mutex mutex;
   std::deque<Outline> outlines;
   std::deque<Explanation> explanations;
@@ -107,9 +112,13 @@ void note_cut(const std::function<std::string()>& line, bool may_warn) {
   }
   for (Explanation& explanation : std::exchange(unplaced, {})) {
     explanation.line = place;
-    log.explanations.push_back(std::move(explanation));
-    if (log.explanations.size() > kExplanationsKept) log.explanations.pop_front();
+    log.add(std::move(explanation));
   }
+}
+
+void note_compile(Explanation explanation) {
+  std::lock_guard lock(log.mutex);
+  log.add(std::move(explanation));
 }
 
 std::vector<Explanation> explanations() {

@@ -19,6 +19,9 @@ void note_new_program(const Segment& segment, const Plan& plan, const runtime::P
 // modes that compile by design.
 void note_cut(const std::function<std::string()>& line, bool may_warn);
 
+// For a program that is no segment's.
+void note_compile(Explanation explanation);
+
 // The latest compiles, oldest first.
 std::vector<Explanation> explanations();
 

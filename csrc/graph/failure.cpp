@@ -13,7 +13,8 @@ void Failures::spoil(Node& node, const Array::Failed& cause) {
 }
 
 void Failures::note_update(const Node& node, const ArrayRef& output) {
-  if (std::get<Array::Failed>(output->state)->fault() != Fault::OutOfMemory || !output->home) return;
+  Fault fault = std::get<Array::Failed>(output->state)->fault();
+  if ((fault != Fault::OutOfMemory && fault != Fault::Distributed) || !output->home) return;
   for (const ArrayRef& input : node.inputs()) {
     if (input->home != output->home || *input->type != *output->type) continue;
     auto found = earlier_.find(input);
@@ -39,7 +40,8 @@ void Failures::spread_old(std::span<Node> nodes) {
     if (earlier_.size() == known) continue;
     undo_updates();
     host::warn(
-        "An update in place was skipped, since it uses a tensor for which the \"tpu\" device had no memory.");
+        "An update in place was skipped, since it uses a tensor for which the \"tpu\" device had no memory, "
+        "or whose collective failed.");
   }
 }
 

@@ -17,8 +17,9 @@ class Failures {
   void spread(std::span<Node> nodes);
   // The same for failures that were thrown by an earlier cut. Updates are undone at once, with a warning.
   void spread_old(std::span<Node> nodes);
-  // Updates in place that failed for lack of memory are as if never made, so weights outlive a batch that is
-  // too large. Call when all else has been launched.
+  // Updates in place that failed for lack of memory or of another rank are as if never made, so weights
+  // outlive a batch that is too large, and can be saved when a job breaks. Call when all else has been
+  // launched.
   void undo_updates();
 
  private:

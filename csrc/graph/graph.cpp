@@ -6,6 +6,7 @@
 #include "base/host.h"
 #include "graph/capture.h"
 #include "graph/explain.h"
+#include "graph/routine.h"
 #include "graph/schedule.h"
 #include "runtime/client.h"
 #include "runtime/verifier.h"
@@ -20,6 +21,20 @@ constexpr int64_t kMostPendingUploads = int64_t{256} << 20;
 constexpr int64_t kLargestOnHost = 256 << 10;
 
 std::array<std::atomic<Graph*>, 128> graphs;
+
+// Brings the verdicts of an exchange's program to the stream, like any others.
+Node checking_node(const std::shared_ptr<const Kernel>& kernel, const std::shared_ptr<Arrival>& arrival) {
+  Node node;
+  hlo::Builder builder;
+  hlo::Values verdicts;
+  for (size_t i = kernel->output_count(); i < kernel->function.results.size(); ++i) {
+    node.arrays.push_back(new_output(kernel, i));
+    node.arrays.back()->state = Array::Arriving{arrival, i};
+    verdicts.push_back(builder.parameter(*node.arrays.back()->type));
+  }
+  node.kernel = std::make_shared<const Kernel>(*kernel->name, builder.finish(verdicts), kernel->checks);
+  return node;
+}
 
 }  // namespace
 
@@ -70,6 +85,8 @@ std::vector<Graph*> Graph::all() {
 void Graph::append(Node node) {
   if (Capture* capture = Capture::current()) [[unlikely]]
     return capture->append(std::move(node), device_);
+  if (node.kernel->exchange) [[unlikely]]
+    return static_cast<void>(exchange(std::move(node)));
   if (node.kernel->makes_zeros && expects_state_) {
     Array& array = *node.arrays[0];
     std::vector<std::byte> zeros(array.type->bytes());
@@ -80,6 +97,32 @@ void Graph::append(Node node) {
   pending_weight_ += node.kernel->weight;
   pending_.push_back(std::move(node));
   if (pending_weight_ >= kMostPendingOperators || uploaded_bytes_ >= kMostPendingUploads) is_overfull_ = true;
+}
+
+std::shared_ptr<Arrival> Graph::exchange(Node node) {
+  if (Capture* capture = Capture::current()) {
+    capture->append(std::move(node), device_);
+    return nullptr;
+  }
+  std::shared_ptr<Arrival> arrival;
+  {
+    Running running(*this);
+    auto is_pending = [](const ArrayRef& input) {
+      return std::holds_alternative<Array::Pending>(input->state);
+    };
+    if (std::ranges::any_of(node.inputs(), is_pending)) cut_locked(Cause::Exchange);
+    arrival = executor_.start_exchange(node);
+  }
+  const Kernel& kernel = *node.kernel;
+  if (kernel.parts) arrival->wait();
+  if (kernel.parts && arrival->is_declined()) {
+    std::vector<ArrayRef> outputs(node.outputs().begin(), node.outputs().end());
+    for (Node& part : kernel.parts->instantiate(node.inputs(), outputs)) append(std::move(part));
+    return arrival;
+  }
+  for (size_t i = 0; i < kernel.output_count(); ++i) node.outputs()[i]->state = Array::Arriving{arrival, i};
+  if (!kernel.checks.empty()) append(checking_node(node.kernel, arrival));
+  return arrival;
 }
 
 void Graph::cut_locked(Cause cause) {
@@ -102,7 +145,9 @@ void Graph::cut_locked(Cause cause) {
   try {
     executor_.prune(nodes);
     std::vector<size_t> ends;
-    if (cause != Cause::Overflow) {
+    if (cause == Cause::Exchange) {
+      ends = program_ends(nodes);
+    } else if (cause != Cause::Overflow) {
       cut_since_backward_ = true;
       expects_state_ = false;
       if (cause == Cause::EndOfStep) group_chains(nodes);
@@ -114,6 +159,7 @@ void Graph::cut_locked(Cause cause) {
       uploaded_bytes_ += uploaded;
     }
     executor_.run(nodes, ends, mode != Mode::Fused);
+    if (cause != Cause::Exchange) executor_.end_step();
   } catch (...) {
     put_back();
     throw;
@@ -148,13 +194,13 @@ void Graph::end_backward(const std::string& line) {
 void Graph::synchronize() {
   Running running(*this);
   cut_locked(Cause::Need);
-  executor_.stream().wait(/*for_all=*/true);
+  executor_.wait();
 }
 
 bool Graph::is_idle() {
   Running running(*this);
   cut_locked(Cause::Need);
-  return executor_.stream().is_idle();
+  return executor_.is_idle();
 }
 
 void Graph::abandon() {
@@ -188,11 +234,10 @@ decltype(Array::state) Graph::computed(const ArrayRef& array) {
          "It needs a value on the host, which a program that is compiled whole cannot give.");
   Running running(*this);
   if (std::holds_alternative<Array::Pending>(array->state)) cut_locked(Cause::Need);
+  executor_.end_step();
+  Arrival::settle(*array);
   executor_.stream().wait(/*for_all=*/false);
-  if (const auto* failure = std::get_if<Array::Failed>(&array->state)) {
-    fail((*failure)->fault(), "This tensor was never computed, because of an earlier error. {}",
-         (*failure)->what());
-  }
+  array->require_success();
   return array->state;
 }
 
@@ -213,7 +258,8 @@ ArrayRef Graph::copy(const ArrayRef& array, Graph& to) {
   if (auto* staged = std::get_if<Array::OnHost>(&copied->state)) {
     *staged =
         std::make_shared<const Array::Staged>((*staged)->bytes.data(), array->type->bytes(), to.device_);
-  } else if (auto* buffer = std::get_if<Array::OnDevice>(&copied->state)) {
+  } else if (runtime::client().device_id(device_) != runtime::client().device_id(to.device_)) {
+    auto* buffer = &std::get<Array::OnDevice>(copied->state);
     runtime::require_room((*buffer)->type()->bytes(), to.device_);
     *buffer = std::make_shared<runtime::Buffer>(runtime::client().copy((*buffer)->handle(), to.device_),
                                                 (*buffer)->type(), to.device_);

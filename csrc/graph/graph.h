@@ -1,7 +1,8 @@
 // One device's pending work, and when it is cut into programs. Safe to use from any thread.
 //
-// A cut runs everything pending that can still be observed. It happens when a pending value is read, when the
-// caller says that a step is over, and when a loop has gone on for too long with neither.
+// A cut runs everything pending that can still be observed. It happens when a pending value is read, when
+// another rank needs one, when the caller says that a step is over, and when a loop has gone on for too long
+// with neither.
 #pragma once
 
 #include <mutex>
@@ -22,6 +23,8 @@ class Graph {
   // Those that have been used.
   static std::vector<Graph*> all();
 
+  int device() const { return device_; }
+
   // Appends a node whose `arrays` hold the kernel's inputs, and gives its outputs to `receive`, in order.
   template <class Receive>
   void record(Node node, Receive&& receive) {
@@ -31,6 +34,8 @@ class Graph {
   }
   // The same, for a node that has its outputs.
   void append(Node node);
+  // The same, for a node with an exchange. Cuts if an input is pending. Null in a capture.
+  std::shared_ptr<Arrival> exchange(Node node);
 
   // Call after each operator, holding no reference to an array that it replaced. May cut.
   void settle() {
@@ -60,7 +65,7 @@ class Graph {
 
  private:
   class Running;
-  enum class Cause { Need, EndOfStep, Overflow };
+  enum class Cause { Need, EndOfStep, Overflow, Exchange };
 
   explicit Graph(int device) : device_(device), executor_(device) {}
   void settle_now();

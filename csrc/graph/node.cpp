@@ -35,6 +35,12 @@ std::string Kernel::signature() const {
                 list(std::span(function.results).first(output_count())));
 }
 
+void Array::require_success() const {
+  if (const auto* failure = std::get_if<Failed>(&state))
+    fail((*failure)->fault(), "This tensor was never computed, because of an earlier error. {}",
+         (*failure)->what());
+}
+
 ArrayRef scalar(uint64_t bits, hlo::DType carrier) {
   static const auto& types = *[] {
     auto* all = new std::array<hlo::Type, static_cast<int>(hlo::DType::C128) + 1>;

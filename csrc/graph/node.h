@@ -13,6 +13,8 @@
 
 namespace systolic::graph {
 
+class Arrival;
+class Exchange;
 class Routine;
 
 // One operator at one signature, or several made into one.
@@ -34,6 +36,7 @@ struct Kernel {
   bool is_foreign = false;               // Calls a library.
   size_t weight = 1;                     // How many operators it stands for.
   std::shared_ptr<const Routine> parts;  // Those, if they can run apart.
+  std::shared_ptr<const Exchange> exchange;  // Of its first collective, if it has any.
 };
 
 struct Array {
@@ -49,12 +52,19 @@ struct Array {
     std::vector<std::byte> bytes;
     runtime::Charge charge;
   };
+  // A result of an exchange with other ranks.
+  struct Arriving {
+    std::shared_ptr<Arrival> arrival;
+    size_t index;
+  };
   using OnHost = std::shared_ptr<const Staged>;
   using OnDevice = std::shared_ptr<runtime::Buffer>;
   using Failed = std::shared_ptr<const Error>;
 
+  void require_success() const;
+
   std::shared_ptr<const hlo::Type> type;
-  std::variant<Pending, Scalar, OnHost, OnDevice, Failed> state;
+  std::variant<Pending, Scalar, OnHost, OnDevice, Arriving, Failed> state;
   // Which part of which storage holds it, or zero. A new array may take the buffer of a dead one with its
   // home.
   std::atomic<uint64_t> home = 0;

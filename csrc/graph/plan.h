@@ -22,12 +22,16 @@ struct Planned {
   std::shared_ptr<runtime::Program> program;
 };
 
-// Plans the segments of one cut, in order.
+// Plans the segments of one cut, in order. The cuts that collectives make count as one with the next.
 class Planner {
  public:
   // With `exact`, no number becomes an input but the scalars.
   explicit Planner(bool exact) : exact_(exact), cut_(new_pass()) {}
   Planned plan(const Segment& segment);
+
+  bool is_exact() const { return exact_; }
+  // Whether it has seen more kinds of segment than a step is likely to have.
+  bool is_full() const { return seen_.size() >= 256; }
 
  private:
   std::shared_ptr<Family> family_of(const Segment& segment, const Digest& skeleton);

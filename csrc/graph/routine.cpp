@@ -3,6 +3,7 @@
 #include <unordered_map>
 #include <unordered_set>
 
+#include "graph/exchange.h"
 #include "graph/schedule.h"
 
 namespace systolic::graph {
@@ -95,13 +96,44 @@ size_t Routine::weight() const {
   return total;
 }
 
+namespace {
+
+// As program_ends, but a program has the collectives of one group at most, and one that cannot be in a
+// program stands alone.
+std::vector<size_t> kernel_ends(std::span<const Node> nodes) {
+  std::vector<size_t> ends;
+  size_t at = 0;
+  auto end_here = [&] {
+    if (at > (ends.empty() ? 0 : ends.back())) ends.push_back(at);
+  };
+  for (size_t end : program_ends(nodes)) {
+    for (uint64_t group = 0; at < end;) {
+      const Exchange* exchange = nodes[at].kernel->exchange.get();
+      bool stands_alone = exchange && !exchange->program_group();
+      if (stands_alone || (exchange && group && exchange->program_group() != group)) end_here();
+      if (exchange) group = exchange->program_group();
+      ++at;
+      if (stands_alone) end_here();
+    }
+    end_here();
+  }
+  return ends;
+}
+
+}  // namespace
+
 std::vector<Node> fused(std::vector<Node> nodes, std::span<const ArrayRef> results) {
   drop_dead(nodes);
-  std::vector<size_t> ends = program_ends(nodes);
+  std::vector<size_t> ends = kernel_ends(nodes);
   std::unordered_set<ArrayRef> needed(results.begin(), results.end());
   std::vector<Node> wholes(ends.size());
   for (size_t i = ends.size(); i-- > 0;) {
     std::span<const Node> parts = std::span(nodes).first(ends[i]).subspan(i ? ends[i - 1] : 0);
+    if (parts.size() == 1 && parts[0].kernel->exchange) {
+      needed.insert(parts[0].inputs().begin(), parts[0].inputs().end());
+      wholes[i] = parts[0];
+      continue;
+    }
     std::vector<ArrayRef> inputs, outputs;
     for (const Node& part : parts) {
       for (const ArrayRef& output : part.outputs()) {
@@ -120,6 +152,9 @@ std::vector<Node> fused(std::vector<Node> nodes, std::span<const ArrayRef> resul
         std::make_shared<Kernel>("a compiled graph", hlo::pruned(builder.finish(values)), routine->checks());
     kernel->weight = routine->weight();
     kernel->parts = std::move(routine);
+    for (const Node& part : parts) {
+      if (!kernel->exchange) kernel->exchange = part.kernel->exchange;
+    }
     inputs.insert(inputs.end(), outputs.begin(), outputs.end());
     wholes[i] = {std::move(kernel), std::move(inputs), nullptr};
   }

@@ -118,7 +118,7 @@ size_t weight_of(std::span<const Node> nodes) {
 
 void drop_dead(std::vector<Node>& nodes) {
   for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
-    if (!node->kernel || !node->kernel->checks.empty()) continue;
+    if (!node->kernel || !node->kernel->checks.empty() || node->kernel->exchange) continue;
     if (std::ranges::all_of(node->outputs(), [](const ArrayRef& array) { return array.use_count() == 1; }))
       *node = {};
   }

@@ -177,7 +177,7 @@ class Printer {
 Digest fingerprint(const Module& module) {
   Digest digest = fingerprint(module.main);
   for (Alias alias : module.aliases) digest.add(alias.parameter).add(alias.result);
-  return digest;
+  return digest.add(module.replicas);
 }
 
 std::string print(const Module& module, bool for_tpu) {
@@ -191,7 +191,10 @@ std::string print(const Module& module, bool for_tpu) {
     parameters[alias.parameter] += format(" {{tf.aliasing_output = {} : i32}}", alias.result);
   }
   if (main.word_count) parameters.push_back(format("%words: tensor<{}xui32>", main.word_count));
-  out += "module @systolic {\n  func.func public @main(";
+  out += "module @systolic ";
+  if (!module.replicas.empty())
+    out += format("attributes {{mhlo.num_replicas = {} : i32}} ", module.replicas.size());
+  out += "{\n  func.func public @main(";
   for (size_t i = 0; i < parameters.size(); ++i) out += (i ? ",\n      " : "\n      ") + parameters[i];
   out += ") -> (" + printer.types(main.results) + ") {\n";
   printer.body("func.return");

@@ -14,6 +14,7 @@ struct Alias {
 struct Module {
   Function main;
   std::vector<Alias> aliases;
+  Dims replicas;  // For a program with collectives, the ID of each replica's device.
 };
 
 Digest fingerprint(const Module& module);

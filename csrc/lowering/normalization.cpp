@@ -91,6 +91,12 @@ Value per_channel(Value vector, Value x) {
   return vector ? restored(widen(vector), all_but_channels(x)) : vector;
 }
 
+void follow(Value running, Value statistic, const Scalar& momentum) {
+  if (!running) return;
+  Value share = momentum.as(statistic.dtype());
+  Context::current().assign(running, (share * statistic + (1 - share) * widen(running)).to(running.dtype()));
+}
+
 Values batch_norm(Value x, Value weight, Value bias, Value running_mean, Value running_var, bool training,
                   const Scalar& momentum, double eps) {
   DType saved = parameter_dtype(x, {weight, bias, running_mean, running_var}, {x.size(1)});
@@ -102,16 +108,10 @@ Values batch_norm(Value x, Value weight, Value bias, Value running_mean, Value r
   Value y = affine((widen(x) - center) * rstd, per_channel(weight, x), per_channel(bias, x)).to(x.dtype());
   if (!training) return {y, full({0}, 0, saved), full({0}, 0, saved)};
 
-  auto vector = [&](Value statistic) { return reshape(statistic, {x.size(1)}); };
-  auto follow = [&](Value running, Value statistic) {
-    if (!running) return;
-    Value share = momentum.as(statistic.dtype());
-    Context::current().assign(running, (share * vector(statistic) + (1 - share) * widen(running)).to(saved));
-  };
   auto count = static_cast<double>(product(pick(x.dims(), dims)));
-  follow(running_mean, center);
-  follow(running_var, variance * (count / (count - 1)));
-  return {y, vector(center).to(saved), vector(rstd).to(saved)};
+  follow(running_mean, flat(center), momentum);
+  follow(running_var, flat(variance) * (count / (count - 1)), momentum);
+  return {y, flat(center).to(saved), flat(rstd).to(saved)};
 }
 
 LOWER_SPATIAL("native_batch_norm _native_batch_norm_legit", batch_norm);
@@ -138,6 +138,47 @@ LOWER_SPATIAL("native_batch_norm_backward", [](Value grad, Value x, Value weight
   return Values{
       wanted(mask[0], training ? through_normalization(g, normalized, scale, dims) : g * scale, x.dtype()),
       wanted(mask[1], sum(g * normalized, dims), saved), wanted(mask[2], sum(g, dims), saved)};
+});
+
+// SyncBatchNorm's steps, between which the ranks pool their statistics.
+LOWER("batch_norm_stats", [](Value x, double eps) {
+  require_floats({x});
+  auto [center, variance] = moments(widen(x), all_but_channels(x));
+  return Values{flat(center), flat(rsqrt(variance + eps))};
+});
+
+LOWER("batch_norm_gather_stats_with_counts",
+      [](Unused, Value centers, Value rstds, Value running_mean, Value running_var, const Scalar& momentum,
+         double eps, Value counts) {
+        counts = unsqueeze(counts.to(centers.dtype()), 1);
+        Value count = sum(counts), center = sum(counts * centers, {0}) / count;
+        Value squares = sum(counts * (1 / square(rstds) - eps + square(centers - center)), {0});
+        follow(running_mean, center, momentum);
+        follow(running_var, squares / (count - 1), momentum);
+        return Values{center, rsqrt(squares / count + eps)};
+      });
+
+LOWER_SPATIAL("batch_norm_elemt", [](Value x, Value weight, Value bias, Value center, Value rstd, Unused) {
+  Value normalized = (widen(x) - per_channel(center, x)) * per_channel(rstd, x);
+  return affine(normalized, per_channel(weight, x), per_channel(bias, x)).to(x.dtype());
+});
+
+LOWER("batch_norm_backward_reduce", [](Value grad, Value x, Value center, Value rstd, Value weight,
+                                       bool for_input, bool for_weight, bool for_bias) {
+  Dims dims = all_but_channels(x);
+  Value total = sum(widen(grad), dims), moment = sum(widen(grad) * (widen(x) - per_channel(center, x)), dims);
+  DType saved = weight ? weight.dtype() : x.dtype();
+  return Values{wanted(for_input, total, center.dtype()), wanted(for_input, moment, center.dtype()),
+                wanted(for_weight, moment * widen(rstd), saved), wanted(for_bias, total, saved)};
+});
+
+LOWER_SPATIAL("batch_norm_backward_elemt", [](Value grad, Value x, Value center, Value rstd, Value weight,
+                                              Value total, Value moment, Value counts) {
+  Value count = sum(counts).to(widened(x.dtype()));
+  rstd = per_channel(rstd, x);
+  Value slope = square(rstd) * per_channel(moment, x);
+  Value g = widen(grad) - (per_channel(total, x) + (widen(x) - per_channel(center, x)) * slope) / count;
+  return affine(g * rstd, per_channel(weight, x), {}).to(x.dtype());
 });
 
 LOWER("_weight_norm_interface", [](Value v, Value g, int64_t dim) {

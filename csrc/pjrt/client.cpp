@@ -19,7 +19,7 @@ constexpr PJRT_Buffer_Type kElementTypes[] = {
 
 }  // namespace
 
-Client::Client(const Plugin& plugin, int64_t cpu_devices) : plugin_(plugin) {
+Client::Client(const Plugin& plugin, int64_t cpu_devices, int fewest_devices) : plugin_(plugin) {
   constexpr std::string_view kCount = "cpu_device_count";
   PJRT_NamedValue count{.struct_size = PJRT_NamedValue_STRUCT_SIZE,
                         .name = kCount.data(),
@@ -32,6 +32,7 @@ Client::Client(const Plugin& plugin, int64_t cpu_devices) : plugin_(plugin) {
   auto devices = PJRT_CALL(plugin, Client_AddressableDevices, .client = client_);
   devices_.assign(devices.addressable_devices, devices.addressable_devices + devices.num_addressable_devices);
   require(!devices_.empty(), "it offers no device");
+  for (size_t i = 0; device_count() < fewest_devices; ++i) devices_.push_back(devices_[i]);
 
   auto name = PJRT_CALL(plugin, Client_PlatformName, .client = client_);
   platform_.assign(name.platform_name, name.platform_name_size);
@@ -40,7 +41,12 @@ Client::Client(const Plugin& plugin, int64_t cpu_devices) : plugin_(plugin) {
   auto* description = PJRT_CALL(plugin, Device_GetDescription, .device = devices_[0]).device_description;
   auto kind = PJRT_CALL(plugin, DeviceDescription_Kind, .device_description = description);
   device_kind_.assign(kind.device_kind, kind.device_kind_size);
-  options_ = compile_options(platform_);
+}
+
+int Client::device_id(int device) const {
+  auto* description =
+      PJRT_CALL(plugin_, Device_GetDescription, .device = devices_.at(device)).device_description;
+  return PJRT_CALL(plugin_, DeviceDescription_Id, .device_description = description).id;
 }
 
 Buffer Client::upload(const void* data, const hlo::Type& type, int device) const {
@@ -73,10 +79,11 @@ Buffer Client::copy(PJRT_Buffer* buffer, int device) const {
                  .dst_buffer);
 }
 
-Executable Client::compile(const std::string& text) const {
+Executable Client::compile(const std::string& text, const hlo::Dims& replicas) const {
   PJRT_Program program = as_program(text);
+  std::string options = compile_options(platform_, replicas);
   return own(PJRT_CALL(plugin_, Client_Compile, .client = client_, .program = &program,
-                       .compile_options = options_.data(), .compile_options_size = options_.size())
+                       .compile_options = options.data(), .compile_options_size = options.size())
                  .executable);
 }
 
@@ -136,5 +143,25 @@ bool Client::is_done(const Event& event) const {
 }
 
 void Client::await(const Event& event) const { PJRT_CALL(plugin_, Event_Await, .event = event.get()); }
+
+std::future<void> Client::ending(const Event& event) const {
+  struct Waiter {
+    const Plugin& plugin;
+    std::promise<void> ended;
+  };
+  auto* waiter = new Waiter{plugin_};
+  std::future<void> future = waiter->ended.get_future();
+  auto end = [](PJRT_Error* error, void* argument) {
+    std::unique_ptr<Waiter> waiter(static_cast<Waiter*>(argument));
+    if (error) waiter->plugin.discard(error);
+    waiter->ended.set_value();
+  };
+  PJRT_CALL(plugin_, Event_OnReady, .event = event.get(), .callback = end, .user_arg = waiter);
+  return future;
+}
+
+Event Client::readiness(PJRT_Buffer* buffer) const {
+  return own(PJRT_CALL(plugin_, Buffer_ReadyEvent, .buffer = buffer).event);
+}
 
 }  // namespace systolic::pjrt

@@ -1,6 +1,7 @@
 // Which plugin runs the programs.
 #pragma once
 
+#include <functional>
 #include <string>
 
 #include "pjrt/plugin.h"
@@ -12,6 +13,8 @@ struct Machine {
   int tpu_chips = 0;
   std::string libtpu;
   std::string cpu_plugin;
+  int local_ranks = 1;                       // The processes that a launcher has started on this host.
+  std::function<void()> join_slice = [] {};  // Call before libtpu is started on chips.
 };
 
 inline Machine machine;

@@ -22,18 +22,35 @@ std::string flag(const std::string& name, const std::string& value) {
 }
 std::string boolean(bool value) { return number_field(2, value); }
 
+std::string integer(int64_t value) { return number_field(3, value); }
+
+std::string device_assignment(const hlo::Dims& replicas) {
+  constexpr int kReplicaCount = 1, kComputationCount = 2, kComputationDevices = 3, kDeviceIds = 1;
+  std::string ids;
+  for (int64_t id : replicas) ids += number_field(kDeviceIds, id);
+  return number_field(kReplicaCount, std::ssize(replicas)) + number_field(kComputationCount, 1) +
+         bytes_field(kComputationDevices, ids);
+}
+
 }  // namespace
 
-std::string compile_options(std::string_view platform) {
-  constexpr int kBuildOptions = 3, kPortable = 4, kDeviceOrdinal = 1, kReplicas = 4, kPartitions = 5;
-  std::string options =
-      bytes_field(kBuildOptions, number_field(kDeviceOrdinal, -1) + number_field(kReplicas, 1) +
-                                     number_field(kPartitions, 1)) +
-      number_field(kPortable, true);
+std::string compile_options(std::string_view platform, const hlo::Dims& replicas) {
+  constexpr int kBuildOptions = 3, kPortable = 4, kDeviceOrdinal = 1, kReplicas = 4, kPartitions = 5,
+                kAssignment = 9;
+  bool is_portable = replicas.empty();
+  std::string build = number_field(kDeviceOrdinal, -1) +
+                      number_field(kReplicas, is_portable ? 1 : std::ssize(replicas)) +
+                      number_field(kPartitions, 1);
+  if (!is_portable) build += bytes_field(kAssignment, device_assignment(replicas));
+  std::string options = bytes_field(kBuildOptions, build) + number_field(kPortable, is_portable);
   // Otherwise XLA drops the roundings to 16 bits that PyTorch makes.
   options += flag("xla_allow_excess_precision", boolean(false));
+  if (platform != "cpu") return options;
   // Otherwise a maximum loses NaNs.
-  if (platform == "cpu") options += flag("xla_cpu_enable_fast_min_max", boolean(false));
+  options += flag("xla_cpu_enable_fast_min_max", boolean(false));
+  // Otherwise the plugin aborts the process when one device is 40 seconds behind the others.
+  constexpr int64_t kYear = 365 * 24 * 3600;
+  if (!is_portable) options += flag("xla_cpu_collective_call_terminate_timeout_seconds", integer(kYear));
   return options;
 }
 

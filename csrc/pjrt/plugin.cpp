@@ -56,6 +56,11 @@ Plugin::Plugin(std::string path) : path_(std::move(path)) {
 
 void Plugin::missing(const char* name) const { fail(Fault::Runtime, "{} does not provide {}", path_, name); }
 
+void Plugin::discard(PJRT_Error* error) const {
+  PJRT_Error_Destroy_Args destroy{.struct_size = PJRT_Error_Destroy_Args_STRUCT_SIZE, .error = error};
+  api_->PJRT_Error_Destroy(&destroy);
+}
+
 void Plugin::raise(PJRT_Error* error) const {
   PJRT_Error_Message_Args message{.struct_size = PJRT_Error_Message_Args_STRUCT_SIZE, .error = error};
   api_->PJRT_Error_Message(&message);
@@ -63,8 +68,7 @@ void Plugin::raise(PJRT_Error* error) const {
   PJRT_Error_GetCode_Args code{.struct_size = PJRT_Error_GetCode_Args_STRUCT_SIZE, .error = error};
   bool exhausted = !api_->PJRT_Error_GetCode(&code) && code.code == PJRT_Error_Code_RESOURCE_EXHAUSTED;
   exhausted |= text.find("Out of memory") != std::string::npos;  // The CPU plugin gives it no such code.
-  PJRT_Error_Destroy_Args destroy{.struct_size = PJRT_Error_Destroy_Args_STRUCT_SIZE, .error = error};
-  api_->PJRT_Error_Destroy(&destroy);
+  discard(error);
   throw Error(exhausted ? Fault::OutOfMemory : Fault::Runtime, text);
 }
 

@@ -18,6 +18,8 @@ class Plugin {
 
   const std::string& path() const { return path_; }
 
+  void discard(PJRT_Error* error) const;
+
   // Use PJRT_CALL.
   template <class Args, class Entry>
   Args call(const char* name, size_t offset, Entry* PJRT_Api::* entry, size_t size, Args args) const {

@@ -1,5 +1,6 @@
 #include "pjrt/topology.h"
 
+#include <algorithm>
 #include <map>
 #include <mutex>
 #include <span>
@@ -31,11 +32,17 @@ Topology::Topology(std::string name) : name_(std::move(name)), plugin_(load_libt
          "v5e:2x2, v5p:2x2x1, v6e:2x2 or tpu7x:2x2x1.",
          name_, error.what());
   }
+  auto devices = PJRT_CALL(plugin_, TopologyDescription_GetDeviceDescriptions, .topology = description_);
+  device_count_ = static_cast<int64_t>(devices.num_descriptions);
 }
 
-Report Topology::compile(const std::string& text) const {
+Report Topology::compile(const std::string& text, hlo::Dims replicas) const {
+  require(std::ssize(replicas) <= device_count_, "it has {} devices, and a collective has {} ranks",
+          device_count_, replicas.size());
+  if (std::ranges::any_of(replicas, [&](int64_t id) { return id >= device_count_; }))
+    replicas = hlo::range(0, std::ssize(replicas));
   PJRT_Program program = as_program(text);
-  std::string options = compile_options("tpu");
+  std::string options = compile_options("tpu", replicas);
   Owned<PJRT_Executable> executable(
       PJRT_CALL(plugin_, Compile, .topology = description_, .program = &program,
                 .compile_options = options.data(), .compile_options_size = options.size())

@@ -4,6 +4,7 @@
 #include <cstdint>
 #include <string>
 
+#include "hlo/type.h"
 #include "pjrt/plugin.h"
 
 namespace systolic::pjrt {
@@ -25,8 +26,8 @@ class Topology {
   static const Topology& named(const std::string& name);
 
   const std::string& name() const { return name_; }
-  // Throws the compiler's refusal.
-  Report compile(const std::string& text) const;
+  // Throws the compiler's refusal. Replicas on devices that the topology lacks are moved to its first ones.
+  Report compile(const std::string& text, hlo::Dims replicas) const;
 
  private:
   explicit Topology(std::string name);
@@ -34,6 +35,7 @@ class Topology {
   std::string name_;
   const Plugin& plugin_;
   PJRT_TopologyDescription* description_;
+  int64_t device_count_;
 };
 
 }  // namespace systolic::pjrt

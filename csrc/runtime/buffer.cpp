@@ -5,6 +5,7 @@
 #include <cstring>
 
 #include "runtime/client.h"
+#include "runtime/watchdog.h"
 
 namespace systolic::runtime {
 namespace {
@@ -29,7 +30,7 @@ void copy_front(const std::byte* from, Sizes from_dims, int64_t from_size, std::
 }  // namespace
 
 Buffer::Buffer(pjrt::Buffer handle, std::shared_ptr<const hlo::Type> type, int device)
-    : handle_(std::move(handle)), type_(std::move(type)), charge_(type_->bytes(), device) {}
+    : handle_(std::move(handle)), type_(std::move(type)), device_(device), charge_(type_->bytes(), device) {}
 
 std::shared_ptr<Buffer> Buffer::upload(const std::byte* data, const hlo::Dims& dims,
                                        std::shared_ptr<const hlo::Type> type, int device) {
@@ -44,6 +45,7 @@ std::shared_ptr<Buffer> Buffer::upload(const std::byte* data, const hlo::Dims& d
 }
 
 void Buffer::download(std::byte* data, const hlo::Dims& dims) const {
+  if (is_watched(device_)) await(client().readiness(handle()), device_);
   if (dims == type_->dims) return client().download(handle(), *type_, data);
   std::vector<std::byte> padded(type_->bytes());
   client().download(handle(), *type_, padded.data());

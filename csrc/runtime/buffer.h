@@ -23,6 +23,7 @@ class Buffer {
  private:
   pjrt::Buffer handle_;
   std::shared_ptr<const hlo::Type> type_;
+  int device_;
   Charge charge_;
 };
 

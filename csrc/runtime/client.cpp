@@ -21,7 +21,7 @@ const pjrt::Client* start() {
   bool on_cpu = std::filesystem::equivalent(plugin.path(), pjrt::machine.cpu_plugin, ignored);
   const pjrt::Client* client = nullptr;
   try {
-    client = new pjrt::Client(plugin, on_cpu ? settings().devices : 0);
+    client = new pjrt::Client(plugin, on_cpu ? settings().devices : 0, pjrt::machine.local_ranks);
   } catch (const Error& error) {
     fail(Fault::Runtime,
          "The PJRT plugin {} did not start: {}. Check that no other process is using its devices, or set "
@@ -39,6 +39,8 @@ const pjrt::Client* start() {
 
 const pjrt::Client& client() {
   if (!started) {
+    if (pjrt::machine.tpu_chips > 0 && pjrt::chosen_platform() == pjrt::Platform::Tpu)
+      pjrt::machine.join_slice();
     static std::mutex mutex;
     std::lock_guard lock(mutex);
     if (!started) started = start();
@@ -53,7 +55,13 @@ bool is_started() { return started != nullptr; }
 
 int device_count() {
   if (started) return started.load()->device_count();
-  return pjrt::chosen_platform() == pjrt::Platform::Cpu ? settings().devices : client().device_count();
+  switch (pjrt::chosen_platform()) {
+    case pjrt::Platform::Cpu: return std::max(settings().devices, pjrt::machine.local_ranks);
+    case pjrt::Platform::Tpu:  // Starting would wait for the other ranks.
+      if (pjrt::machine.local_ranks > 1) return pjrt::machine.local_ranks;
+      [[fallthrough]];
+    default: return client().device_count();
+  }
 }
 
 }  // namespace systolic::runtime

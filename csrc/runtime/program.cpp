@@ -90,7 +90,7 @@ Program::Built Program::build(const hlo::Module& module, const Digest& fingerpri
   auto compile = [&] {
     auto start = std::chrono::steady_clock::now();
     try {
-      built.executable = client().compile(text_for_device(module));
+      built.executable = client().compile(text_for_device(module), module.replicas);
 
     } catch (const Error& error) {
       refuse(format("The compiler for {}", client().device_kind()), error, fingerprint);
@@ -129,7 +129,7 @@ void Program::prepare(const pjrt::Topology* target) {
   if (target && !reports_.contains(target)) {
     reports_[target] = in_background([module = module_, fingerprint = fingerprint_, target] {
       try {
-        pjrt::Report report = target->compile(hlo::print(*module, true));
+        pjrt::Report report = target->compile(hlo::print(*module, true), module->replicas);
         ++counters.verified;
         return report;
       } catch (const Error& error) {

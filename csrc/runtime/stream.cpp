@@ -5,6 +5,7 @@
 
 #include "base/counters.h"
 #include "runtime/client.h"
+#include "runtime/watchdog.h"
 
 namespace systolic::runtime {
 
@@ -32,7 +33,7 @@ void Stream::retire_oldest() {
   Launch launch = std::move(in_flight_.front());
   in_flight_.pop_front();
   try {
-    client().await(launch.done);
+    await(launch.done, device_);
     if (launch.checks.empty()) return;
     std::vector<int64_t> verdicts(launch.checks.size());
     client().download(launch.verdicts.get(), {hlo::DType::I64, {std::ssize(verdicts)}}, verdicts.data());
@@ -59,10 +60,12 @@ void Stream::wait(bool for_all) {
   auto last = std::find_if(in_flight_.rbegin(), in_flight_.rend(), awaited);
   for (auto count = in_flight_.rend() - last; count > 0; --count) retire_oldest();
   if (failure_) throw *std::exchange(failure_, std::nullopt);
+  if (for_all) await_watched(device_);
 }
 
 bool Stream::is_idle() {
-  return std::ranges::all_of(in_flight_, [](const Launch& launch) { return client().is_done(launch.done); });
+  return !is_watched(device_) &&
+         std::ranges::all_of(in_flight_, [](const Launch& launch) { return client().is_done(launch.done); });
 }
 
 }  // namespace systolic::runtime

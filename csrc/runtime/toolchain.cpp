@@ -9,6 +9,7 @@
 
 #include "base/error.h"
 #include "base/settings.h"
+#include "pjrt/options.h"
 
 namespace systolic::runtime {
 namespace {
@@ -76,7 +77,10 @@ std::string processor() {
 Digest toolchain_digest(const pjrt::Client& client) {
   Digest digest;
   digest.add(identity(own_path())).add(identity(client.plugin().path()));
-  digest.add(client.platform()).add(client.version()).add(client.device_kind()).add(client.options());
+  digest.add(client.platform())
+      .add(client.version())
+      .add(client.device_kind())
+      .add(pjrt::compile_options(client.platform()));
   if (client.platform() == "cpu") digest.add(processor());
   return digest.add(environment("XLA_FLAGS")).add(environment("LIBTPU_INIT_ARGS"));
 }

@@ -14,8 +14,8 @@ _GOOGLE = "0x1ae0"
 _TPUS = {"0x005e": "v4", "0x0062": "v5p", "0x0063": "v5e", "0x006f": "v6e", "0x0076": "v7"}
 
 
-def count_tpu_chips() -> int:
-    """Counts the TPUs on the PCI bus. Google's network and disk devices have the same vendor."""
+def tpu_chips() -> list[str]:
+    """The generation of each TPU on the PCI bus. Google's network and disk devices have the same vendor."""
 
     def read(device: Path, field: str) -> str:
         try:
@@ -23,14 +23,16 @@ def count_tpu_chips() -> int:
         except OSError:
             return ""
 
-    devices = Path(PCI_DEVICES).glob("*")
-    return sum(read(device, "vendor") == _GOOGLE and read(device, "device") in _TPUS for device in devices)
+    kinds = [
+        read(device, "device") for device in Path(PCI_DEVICES).glob("*") if read(device, "vendor") == _GOOGLE
+    ]
+    return [_TPUS[kind] for kind in kinds if kind in _TPUS]
 
 
 def autoload() -> None:
     # An exception here would break `import torch` for the whole environment.
     try:
-        if os.environ.get("SYSTOLIC_PLUGIN") or count_tpu_chips():
+        if os.environ.get("SYSTOLIC_PLUGIN") or tpu_chips():
             import torch_systolic  # noqa: F401
     except Exception as error:
         warnings.warn(f'The "tpu" device is not available: {error}', stacklevel=1)

@@ -1,25 +1,46 @@
-"""The default process group.
+"""The process group "tpu_dist". It serves CPU tensors too, through Gloo.
 
-`init_process_group()` with no backend serves only the accelerator, so registering the device would take Gloo
-away from programs that pass CPU tensors. This gives it back. There are no collectives on "tpu" tensors.
+`init_process_group()` with no backend asks only for the accelerator's, so registering the device would
+otherwise take Gloo away from programs that never name it.
 """
 
-import datetime
+import os
+from typing import TYPE_CHECKING
 
 import torch
 import torch.distributed as dist
 
+from torch_systolic import _C, _slice
 
-def _create(
-    store: "torch._C._distributed_c10d.Store", rank: int, size: int, timeout: datetime.timedelta
-) -> dist.ProcessGroup:
-    group = dist.ProcessGroup(store, rank, size)
-    gloo = dist.ProcessGroup.BackendType.GLOO
-    group._register_backend(torch.device("cpu"), gloo, dist.ProcessGroupGloo(store, rank, size, timeout))
-    group._set_default_backend(gloo)
+if TYPE_CHECKING:
+    from torch._C._distributed_c10d import Store, _DistributedBackendOptions
+
+_TOKEN = os.urandom(
+    16
+).hex()  # With a process ID, which a fork changes, it tells this process from all others.
+
+
+def _is_one_process(store: "Store", rank: int, size: int) -> bool:
+    own = f"{_TOKEN} {os.getpid()}"
+    return all(each == own for each in _slice.share(dist.PrefixStore("process", store), rank, size, own))
+
+
+def _create(options: "_DistributedBackendOptions", _: object) -> dist.ProcessGroup:
+    store, rank, size, timeout = options.store, options.group_rank, options.group_size, options.timeout
+    if _C.uses_chips() and not options.global_ranks_in_group:
+        _slice.join(store, rank, size)
+    for_tensors, for_messages = (
+        dist.ProcessGroupGloo(dist.PrefixStore(prefix, store), rank, size, timeout)
+        for prefix in ("cpu", "tpu")
+    )
+    has_interconnect = _C.uses_chips() or _is_one_process(store, rank, size)
+    group = _C.new_process_group(store, for_messages, options.group_id, timeout, has_interconnect)
+    group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, for_tensors)
     return group
 
 
 def register() -> None:
     if dist.is_available():
-        dist.Backend.register_backend("tpu_dist", _create, devices=["tpu"])
+        _C.describe_launch(_slice.local_ranks(), _slice.join)
+        for name in ("tpu_dist", "tpu"):
+            dist.Backend.register_backend(name, _create, extended_api=True, devices=["tpu"])

@@ -19,7 +19,9 @@ def _begin_step(optimizer: Optimizer, *_: object) -> None:
     if not torch.compiler.is_compiling() and optimizer not in _new_state:
         parameters = (each for group in optimizer.param_groups for each in group["params"])
         _new_state[optimizer] = [each for each in parameters if not optimizer.state.get(each)]
-        _C.expect_new_state()
+        for device in {each.device for each in _new_state[optimizer]}:
+            if device.type == "tpu":
+                _C.expect_new_state(device.index)
 
 
 def _end_step(optimizer: Optimizer, *_: object) -> None:

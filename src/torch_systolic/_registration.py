@@ -38,7 +38,7 @@ def register() -> None:
         contextlib.__file__,
     ]
     _C.register_backend(
-        _systolic_autoload.count_tpu_chips(),
+        len(_systolic_autoload.tpu_chips()),
         _installed_file("libtpu", "libtpu.so"),
         _installed_file("xla_plugins", "xla_cpu_pjrt/xla_cpu_pjrt.so"),
         libraries,

@@ -15,6 +15,7 @@ from torch_systolic import _C, _kernels
 from torch_systolic._compile import control_flow
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)')
+_NAMESPACES = ("aten", "prims", "_c10d_functional", "_dtensor")
 _PYTORCH = os.path.dirname(torch.__file__) + os.sep
 
 
@@ -26,7 +27,7 @@ def is_capturable(module: GraphModule) -> bool:
             return target.name() in control_flow.OPERATORS
         if not isinstance(target, OpOverload):
             return True
-        is_pytorchs = target.namespace in ("aten", "prims") and "print" not in target.name()
+        is_pytorchs = target.namespace in _NAMESPACES and "print" not in target.name()
         return is_pytorchs or target.name() in _kernels.NAMES
 
     graphs = [each.graph for each in module.modules() if isinstance(each, GraphModule)]

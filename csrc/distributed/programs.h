@@ -1,0 +1,24 @@
+// The programs of an exchange, which are launched past the graph.
+#pragma once
+
+#include "distributed/meeting.h"
+#include "graph/exchange.h"
+#include "hlo/collective.h"
+
+namespace systolic::distributed {
+
+using graph::Buffers;
+
+std::vector<hlo::Type> types_of(const Buffers& buffers);
+hlo::Function function_of(const std::vector<hlo::Type>& parameters, const hlo::Body& body);
+
+// Runs on one device.
+Buffers run_alone(const Buffers& inputs, const hlo::Body& body, int device);
+
+// Launches what `make` returns as a replica on each member's device. `key` must tell it from any other
+// function. If one member cannot launch, none does.
+Buffers run_together(Meeting& meeting, const hlo::Dims& device_ids, const Digest& key,
+                     const std::function<hlo::Function()>& make, const graph::Exchange::Work& work,
+                     const std::string& name);
+
+}  // namespace systolic::distributed

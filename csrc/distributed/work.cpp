@@ -1,0 +1,64 @@
+#include "distributed/work.h"
+
+#include <thread>
+
+#include "base/host.h"
+#include "device/boundary.h"
+
+namespace systolic::distributed {
+
+Work::Work(std::vector<std::shared_ptr<graph::Arrival>> arrivals, std::vector<at::Tensor> results,
+           std::function<void()> finish)
+    : arrivals_(std::move(arrivals)), results_(std::move(results)), finish_(std::move(finish)) {
+  std::erase(arrivals_, nullptr);
+}
+
+c10::intrusive_ptr<Work> Work::joined(std::vector<c10::intrusive_ptr<Work>> works) {
+  std::vector<std::shared_ptr<graph::Arrival>> arrivals;
+  for (const auto& work : works) std::ranges::copy(work->arrivals_, std::back_inserter(arrivals));
+  return c10::make_intrusive<Work>(std::move(arrivals), std::vector<at::Tensor>(), [works] {
+    for (const auto& work : works) work->wait();
+  });
+}
+
+bool Work::has_ended() const { return std::ranges::all_of(arrivals_, &graph::Arrival::has_ended); }
+
+bool Work::isCompleted() {
+  if (!has_ended()) return false;
+  try {
+    wait();
+  } catch (const c10::Error&) {
+    std::lock_guard lock(mutex_);
+    exception_ = std::current_exception();
+  }
+  return true;
+}
+
+bool Work::wait(std::chrono::milliseconds timeout) {
+  device::at_boundary([&] {
+    for (auto end = std::chrono::steady_clock::now() + timeout; timeout > kNoTimeout && !has_ended();) {
+      if (std::chrono::steady_clock::now() > end)
+        fail(Fault::Distributed, "A collective was not over after the {} ms that `wait` allowed.",
+             timeout.count());
+      host::Paused paused;
+      host::hooks.poll();
+      std::this_thread::sleep_for(std::chrono::microseconds(200));
+    }
+    for (const auto& arrival : arrivals_) arrival->wait();
+  });
+  std::unique_lock lock(mutex_);
+  std::function<void()> finish = std::exchange(finish_, nullptr);
+  lock.unlock();
+  if (finish) finish();
+  return true;
+}
+
+// It is complete from the start, so callbacks record their operators in the same order in every step.
+c10::intrusive_ptr<c10::ivalue::Future> Work::getFuture() {
+  if (finish_) wait();
+  auto future = c10::make_intrusive<c10::ivalue::Future>(c10::ListType::ofTensors());
+  future->markCompleted(results_);
+  return future;
+}
+
+}  // namespace systolic::distributed

@@ -1,0 +1,34 @@
+// What PyTorch gets for a collective that has been started.
+#pragma once
+
+#include <torch/csrc/distributed/c10d/Work.hpp>
+
+#include "graph/exchange.h"
+
+namespace systolic::distributed {
+
+// As with CUDA, the results may be used at once, and the device waits for them. `wait` is where a failure is
+// raised: it returns when the ranks have agreed and the data is on its way.
+class Work final : public c10d::Work {
+ public:
+  // Null arrivals stand for nothing to wait for. `finish` is called once, after they have all ended well.
+  Work(std::vector<std::shared_ptr<graph::Arrival>> arrivals, std::vector<at::Tensor> results,
+       std::function<void()> finish = {});
+  static c10::intrusive_ptr<Work> joined(std::vector<c10::intrusive_ptr<Work>> works);
+
+  bool isCompleted() override;
+  bool wait(std::chrono::milliseconds timeout = kNoTimeout) override;
+  void blockCurrentStream() override { wait(); }
+  int sourceRank() const override { return arrivals_.at(0)->sender; }
+  std::vector<at::Tensor> result() override { return results_; }
+  c10::intrusive_ptr<c10::ivalue::Future> getFuture() override;
+
+ private:
+  bool has_ended() const;
+
+  std::vector<std::shared_ptr<graph::Arrival>> arrivals_;
+  const std::vector<at::Tensor> results_;
+  std::function<void()> finish_;
+};
+
+}  // namespace systolic::distributed
