@@ -7,7 +7,8 @@ export PATH := $(CURDIR)/$(BIN):$(PATH)
 CXX_SOURCES := $(wildcard csrc/*/*.cpp csrc/*/*.h)
 CXX_TESTS := $(wildcard tests/cpp/*.cpp tests/cpp/*.h)
 
-.PHONY: build demo test test-full test-cpp test-package coverage lint format bench bench-compiles bench-attention clean
+.PHONY: build demo test test-full test-cpp test-package test-hosts coverage lint format clean
+.PHONY: bench bench-compiles bench-attention bench-ddp
 
 build: .venv/built
 
@@ -46,6 +47,9 @@ coverage: build
 test-package:
 	PYTHON=$(PYTHON) tools/check_package.sh
 
+test-hosts: build
+	tools/two_hosts.sh
+
 lint: .venv/requirements
 	@$(BIN)/clang-format --dry-run --Werror $(CXX_SOURCES) $(CXX_TESTS)
 	$(BIN)/python tools/check_layers.py
@@ -66,6 +70,9 @@ bench-compiles: build
 
 bench-attention: build
 	$(BIN)/python benchmarks/attention.py $(ARGS)
+
+bench-ddp: build
+	$(BIN)/torchrun --standalone --nproc-per-node=2 benchmarks/ddp.py
 
 clean:
 	rm -rf .venv build

@@ -101,14 +101,19 @@ def test_seeds_and_states_decide_the_numbers_and_compile_nothing():
     assert grown.programs == 0
 
 
-def test_a_state_of_version_1_gives_the_numbers_that_it_always_has():
-    def state(version):
-        return torch.tensor(list(struct.pack("<3Q", version, 42, 7)), dtype=torch.uint8)
+def state_of(*words):
+    return torch.tensor(list(struct.pack(f"<{len(words)}Q", *words)), dtype=torch.uint8)
 
-    torch.tpu.set_rng_state(state(1))
+
+@pytest.mark.parametrize("words", [(1, 42, 7), (42, 2 << 56 | 7)], ids=["version 1", "version 2"])
+def test_a_stored_state_gives_the_numbers_that_it_always_has(words):
+    torch.tpu.set_rng_state(state_of(*words))
     assert torch.randint(1000, (4,), device="tpu").tolist() == [630, 54, 600, 700]
+
+
+def test_a_state_of_a_later_version_is_refused():
     with pytest.raises(RuntimeError, match="newer torch-systolic"):
-        torch.tpu.set_rng_state(state(2))
+        torch.tpu.set_rng_state(state_of(42, 3 << 56))
 
 
 def test_dropouts_gradient_has_its_mask():
