@@ -1,6 +1,6 @@
 """The gpt workload as one jitted JAX step: what XLA can do at best.
 
-It starts from the weights and batches of `workloads.export_gpt`, so its losses can be checked.
+It starts from the weights and batches of `measure.export_gpt`, so its losses can be checked.
 """
 
 from functools import partial
@@ -10,7 +10,6 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax import Array
-from plan import learning_rate
 
 Weights = dict[str, Array]  # Named and laid out as in the PyTorch model's state dict.
 State = tuple[Weights, Weights, Weights]  # The weights, and AdamW's two moments.
@@ -74,6 +73,7 @@ class Training:
         self.inputs = self.host_weights.pop("inputs").astype(np.int32)
         self.targets = self.host_weights.pop("targets").astype(np.int32)
         self.heads = int(self.host_weights.pop("heads"))
+        self.rates = self.host_weights.pop("rates").tolist()
         self.steps_done = 0
 
     def move_to_device(self) -> None:
@@ -83,7 +83,7 @@ class Training:
 
     def step(self) -> list[float]:
         batch = self.steps_done % len(self.inputs)
-        rate = learning_rate(self.steps_done)
+        rate = self.rates[self.steps_done % len(self.rates)]
         self.steps_done += 1
         self.state, loss = train_step(
             self.state, self.inputs[batch], self.targets[batch], rate, self.steps_done, self.heads

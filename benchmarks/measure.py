@@ -73,10 +73,20 @@ def measure(workload: str, pythons: dict[str, Path], rounds: int, time_limit: fl
     return list(measurements.values())
 
 
+def export_gpt(path: Path) -> None:
+    """Saves the gpt workload's weights and batches for its JAX twin, whose environment has no PyTorch."""
+    import numpy as np
+    import workloads
+
+    training = workloads.build("gpt")
+    inputs, targets = map(np.stack, zip(*training.batches, strict=True))
+    weights = {name: weight.numpy() for name, weight in training.model.state_dict().items()}
+    rates = [workloads.learning_rate(step) for step in range(1000)]
+    np.savez(path, inputs=inputs, targets=targets, rates=rates, heads=training.model.heads, **weights)
+
+
 def launch(python: Path, runner: str, workload: str, scratch: Path, time_limit: float) -> WorkerProcess:
     if runner == "jax":
-        from workloads import export_gpt
-
         export_gpt(scratch / "gpt.npz")
     if RUNNERS[runner].warm_cache:
         with closing(WorkerProcess(python, runner, workload, scratch, time_limit)) as filler:

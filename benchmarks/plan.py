@@ -38,8 +38,3 @@ KNOWN_FAILURES = {
     ("generate", "torchtpu-fused"): "fails on the CPU plugin, which TorchTPU was not made for",
     ("generate", "torchxla"): "takes over 240 s",
 }
-
-
-def learning_rate(step: int) -> float:
-    """Never the same twice, so a backend that compiles it in as a constant compiles at every step."""
-    return 1e-3 / (1 + step / 100)

@@ -4,7 +4,19 @@ import re
 import sys
 from pathlib import Path
 
-LAYERS = ["base", "hlo", "pjrt", "runtime", "graph", "lowering", "device", "aten", "distributed", "bindings"]
+LAYERS = [
+    "base",
+    "hlo",
+    "pjrt",
+    "runtime",
+    "graph",
+    "lowering",
+    "device",
+    "aten",
+    "distributed",
+    "profiler",
+    "bindings",
+]
 # A lowering never sees a buffer.
 FORBIDDEN = {"lowering": {"pjrt", "runtime", "graph"}}
 PYTORCH = {"ATen", "c10", "torch"}

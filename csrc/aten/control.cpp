@@ -98,7 +98,7 @@ Tensors branch(const at::Tensor& condition, const TensorFunction& if_true, const
 }
 
 Tensors loop(const TensorFunction& condition, const TensorFunction& body, const Tensors& state,
-             const Tensors& operands) {
+             const Tensors& operands, double trips) {
   Enclosure enclosure(joined(state, operands));
   Enclosure::Inner test = enclosure.capture(condition), step = enclosure.capture(body);
   auto checks = joined(step.routine.checks(), test.routine.checks());
@@ -119,8 +119,9 @@ Tensors loop(const TensorFunction& condition, const TensorFunction& body, const 
                                                  inputs, verdicts, iteration);
           return tested(next, verdicts, iteration);
         };
-        Values end = hlo::repeat(hlo::highest(hlo::DType::I32), start, iterate,
-                                 [](const Values& all) { return all.back(); });
+        Values end = hlo::repeat(
+            hlo::highest(hlo::DType::I32), start, iterate, [](const Values& all) { return all.back(); },
+            trips);
         end.pop_back();
         return end;
       });

@@ -9,8 +9,8 @@ namespace systolic::aten {
 Tensors branch(const at::Tensor& condition, const TensorFunction& if_true, const TensorFunction& if_false,
                const Tensors& operands);
 // Both functions take the state and then `operands`. `condition` gives one boolean, and `body` the next
-// state.
+// state. `trips` is for estimates, and zero if the data decides.
 Tensors loop(const TensorFunction& condition, const TensorFunction& body, const Tensors& state,
-             const Tensors& operands);
+             const Tensors& operands, double trips);
 
 }  // namespace systolic::aten

@@ -9,9 +9,11 @@
 #include "aten/data_dependent.h"
 #include "aten/decomposition.h"
 #include "aten/reference.h"
+#include "aten/tracking.h"
 #include "base/counters.h"
 #include "base/memo.h"
 #include "base/settings.h"
+#include "base/tally.h"
 #include "device/boundary.h"
 #include "device/generator.h"
 
@@ -61,6 +63,10 @@ void fall_back(const c10::OperatorHandle& op, const std::string& name, c10::Stac
   }
   bring_generators(op.schema(), arguments);
   at::native::cpu_fallback(op, &stack, /*error_on_views=*/true);
+  if (tally::listeners) {
+    graph::Site site = current_site();
+    tally::add("fallback", site ? *site : "", name);
+  }
   if (count_fallback(name) == 1) {
     TORCH_WARN(name, " ran on the CPU, because ", reason, ". torch.tpu.stats() counts such fallbacks.");
   }

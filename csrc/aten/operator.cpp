@@ -13,6 +13,7 @@
 #include "aten/precision.h"
 #include "aten/storage.h"
 #include "aten/tracking.h"
+#include "base/host.h"
 #include "base/memo.h"
 #include "device/boundary.h"
 
@@ -109,6 +110,7 @@ Digest Operator::signature(Arguments arguments, hlo::Precision precision) const 
 }
 
 void Operator::record(const Recipe& recipe, c10::Stack& stack, graph::Graph& graph) const {
+  host::Span span("tpu::record");
   const c10::FunctionSchema& schema = overload_.op.schema();
   Arguments arguments = torch::jit::last(stack, schema.arguments().size());
   graph::Node node{recipe.kernel, {}, site_for(*recipe.kernel)};

@@ -10,6 +10,7 @@
 #include "base/host.h"
 #include "base/memo.h"
 #include "base/settings.h"
+#include "base/tally.h"
 #include "device/boundary.h"
 #include "device/generator.h"
 #include "graph/capture.h"
@@ -78,11 +79,13 @@ std::array<graph::ArrayRef, 2> next_key_words(const std::optional<at::Generator>
 }
 
 graph::Site site_for(const graph::Kernel& kernel) {
-  if (graph::Capture::site) [[unlikely]]
-    return graph::Capture::site;
-  if (kernel.checks.empty() && !kernel.is_foreign && settings().dump_dir.empty() && !runtime::is_verifying())
-      [[likely]]
-    return nullptr;
+  bool is_wanted = !kernel.checks.empty() || kernel.is_foreign || graph::Capture::site || tally::listeners ||
+                   !settings().dump_dir.empty() || runtime::is_verifying();
+  return is_wanted ? current_site() : nullptr;
+}
+
+graph::Site current_site() {
+  if (graph::Capture::site) return graph::Capture::site;
   if (auto node = torch::autograd::get_current_node()) {
     if (graph::Site forward = forward_sites.find(Digest().add(node->sequence_nr()))) return forward;
   }

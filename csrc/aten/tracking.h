@@ -20,10 +20,10 @@ void end_optimizer_step();
 std::array<graph::ArrayRef, 2> next_key_words(const std::optional<at::Generator>& generator,
                                               c10::DeviceIndex device);
 
-// The user's line, or in a backward pass the line of the forward operator.
-//
+// The user's line, or in a backward pass the line of the forward operator. Null if there is none.
+graph::Site current_site();
 // Finding a line takes the interpreter's lock, so it is done only for an operator that can fail late, and for
-// all of them while programs are being verified or dumped.
+// all of them while programs are being verified, dumped or tallied.
 graph::Site site_for(const graph::Kernel& kernel);
 
 // Autograd makes its threads, one for each device that it knows, at the first backward pass.

@@ -14,6 +14,9 @@ struct Hooks {
   void (*poll)() = [] {};
   // "train.py:41, in forward", or empty on a thread that runs no user code.
   std::string (*line)() = [] { return std::string(); };
+  // Opens a range in the host's profiler, and returns what `end_span` needs. Null if nothing is profiled.
+  void* (*begin_span)(const char* name) = [](const char*) { return static_cast<void*>(nullptr); };
+  void (*end_span)(void*) = [](void*) {};
 };
 
 inline Hooks hooks;
@@ -24,6 +27,19 @@ class Paused {
   Paused() : token_(hooks.pause()) {}
   Paused(const Paused&) = delete;
   ~Paused() { hooks.resume(token_); }
+
+ private:
+  void* token_;
+};
+
+// What this thread is doing, for a profile.
+class Span {
+ public:
+  explicit Span(const char* name) : token_(hooks.begin_span(name)) {}
+  Span(const Span&) = delete;
+  ~Span() {
+    if (token_) hooks.end_span(token_);
+  }
 
  private:
   void* token_;

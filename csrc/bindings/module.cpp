@@ -8,6 +8,7 @@
 #include "bindings/define.h"
 #include "bindings/distributed.h"
 #include "bindings/interpreter.h"
+#include "bindings/planning.h"
 #include "bindings/programs.h"
 #include "device/generator.h"
 #include "device/hooks.h"
@@ -15,6 +16,7 @@
 #include "graph/explain.h"
 #include "graph/graph.h"
 #include "pjrt/discovery.h"
+#include "profiler/profiler.h"
 #include "runtime/client.h"
 #include "runtime/disk_cache.h"
 #include "runtime/pool.h"
@@ -37,6 +39,7 @@ void register_backend(int tpu_chips, std::string libtpu, std::string cpu_plugin,
   };
   device::register_device();
   aten::register_operators();
+  profiler::register_profiler();
 }
 
 template <void (graph::Graph::*action)()>
@@ -118,6 +121,7 @@ py::tuple disk_cache(bool clear) {
 PYBIND11_MODULE(_C, module) {
   define_programs(module);
   define_distributed(module);
+  define_planning(module);
   define<register_backend>(module, "register_backend");
   define<aten::has_backward_run>(module, "has_backward_run");
   define<runtime::device_count>(module, "device_count");

@@ -35,6 +35,11 @@ class Directory {
     return contents;
   }
 
+  static void for_each(const std::function<void(Contents&)>& visit) {
+    std::lock_guard lock(mutex_);
+    for (Contents* contents = newest_; contents; contents = contents->older) visit(*contents);
+  }
+
  private:
   static inline std::mutex mutex_;
   static inline Contents* newest_ = nullptr;
@@ -61,6 +66,7 @@ c10::DataPtr new_data(size_t bytes, c10::DeviceIndex device) {
       std::cmp_greater(bytes, memory.limit.load(std::memory_order_relaxed))) [[unlikely]]
     at_boundary([&] { runtime::require_room(static_cast<int64_t>(bytes), device); });
   auto* contents = new Contents;
+  contents->device = device;
   contents->address = new_address(bytes);
   Directory::add(contents);
   return {bytes ? reinterpret_cast<void*>(contents->address) : nullptr,
@@ -181,6 +187,8 @@ Contents& contents_of(const c10::Storage& storage) {
               "A storage on the \"tpu\" device can be made only from the address where another begins.");
   return *contents;
 }
+
+void for_each_contents(const std::function<void(Contents&)>& visit) { Directory::for_each(visit); }
 
 c10::Allocator* pinned_allocator() { return &PinnedAllocator::instance(); }
 bool is_pinned(const void* data) { return PinnedAllocator::instance().owns(data); }

@@ -44,7 +44,8 @@ struct Contents {
   std::mutex mutex;
   Regions regions;                              // In order.
   Contents *older = nullptr, *newer = nullptr;  // The allocator's list.
-  uint64_t address = 0;                         // What data_ptr() says. It is never dereferenced.
+  int device = 0;
+  uint64_t address = 0;  // What data_ptr() says. It is never dereferenced.
 };
 
 }  // namespace systolic::device

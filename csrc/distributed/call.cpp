@@ -8,6 +8,7 @@
 #include "hlo/arithmetic.h"
 #include "hlo/movement.h"
 #include "runtime/client.h"
+#include "runtime/timeline.h"
 
 namespace systolic::distributed {
 namespace {
@@ -50,6 +51,22 @@ class Call final : public graph::Exchange, public std::enable_shared_from_this<C
   uint64_t program_group() const override { return group_.has_interconnect ? group_.id : 0; }
   bool is_private() const override { return request_.pair.has_value(); }
 
+  hlo::Dims ranks() const override {
+    if (!request_.pair) return group_.ranks;
+    int64_t peer = request_.pair->peer < 0 ? (group_.rank + 1) % group_.size : request_.pair->peer;
+    return hlo::pick(group_.ranks,
+                     request_.pair->sends ? hlo::Dims{group_.rank, peer} : hlo::Dims{peer, group_.rank});
+  }
+
+  std::shared_ptr<const graph::Kernel> among_equals() const override {
+    return std::make_shared<const graph::Kernel>(request_.name, function_of(operands_, [&](Values values) {
+                                                   for (Value& value : values)
+                                                     value = hlo::among_equals(value, request_.collective,
+                                                                               members(), group_.rank);
+                                                   return values;
+                                                 }));
+  }
+
   hlo::Function function(const std::vector<Type>& types) const {
     return function_of(types, [&](Values values) {
       for (Value& value : values) value = hlo::communicate(value, request_.collective, members());
@@ -64,7 +81,11 @@ class Call final : public graph::Exchange, public std::enable_shared_from_this<C
     Digest lane = group_.lane();
     if (const auto& pair = request_.pair) lane.add(pair->sends).add(pair->peer).add(pair->tag);
     ++counters.collectives;
-    run_in_lane(lane, [self = shared_from_this(), gloo, work = std::move(work)]() mutable {
+    std::function<void()> end = [] {};
+    if (runtime::timeline::is_on)
+      end = runtime::timeline::begin(description(), std::max(work.device, 0),
+                                     runtime::timeline::Row::Collectives);
+    run_in_lane(lane, [self = shared_from_this(), gloo, end, work = std::move(work)]() mutable {
       auto give_up = [&](Fault fault, const char* reason) {
         work.arrival->fail(Error(fault, format("{} failed: {}{}", self->title(), reason,
                                                work.site ? "\n  recorded at " + *work.site : "")));
@@ -77,6 +98,7 @@ class Call final : public graph::Exchange, public std::enable_shared_from_this<C
       } catch (const std::exception& error) {
         give_up(Fault::Distributed, error.what());
       }
+      end();
     });
   }
 

@@ -19,6 +19,7 @@ struct Group {
   uint64_t id;  // Unique in the process.
   std::string name;
   int rank, size;
+  hlo::Dims ranks;                    // In the whole job.
   bool has_interconnect;              // Whether one program can span its devices.
   std::weak_ptr<c10d::Backend> gloo;  // Expires when the group is destroyed.
 };

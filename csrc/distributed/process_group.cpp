@@ -9,6 +9,7 @@
 #include "distributed/work.h"
 #include "graph/capture.h"
 #include "graph/graph.h"
+#include "graph/rehearsal.h"
 #include "runtime/client.h"
 
 namespace systolic::distributed {
@@ -48,11 +49,11 @@ at::Tensor as_stack(const at::Tensor& whole, const at::Tensor& part, int count) 
 
 class Backend final : public c10d::Backend {
  public:
-  Backend(c10::intrusive_ptr<c10d::Backend> gloo, std::string name, milliseconds timeout,
+  Backend(c10::intrusive_ptr<c10d::Backend> gloo, std::string name, hlo::Dims ranks, milliseconds timeout,
           bool has_interconnect)
       : c10d::Backend(gloo->getRank(), gloo->getSize()),
         gloo_(gloo.get(), [gloo](c10d::Backend*) mutable { gloo.reset(); }),
-        group_{graph::new_pass(), std::move(name), rank_, size_, has_interconnect, gloo_},
+        group_{graph::new_pass(), std::move(name), rank_, size_, std::move(ranks), has_interconnect, gloo_},
         options_(c10::make_intrusive<Options>("tpu_dist", timeout)) {
     init();
   }
@@ -236,6 +237,7 @@ class Backend final : public c10d::Backend {
   Result barrier(const c10d::BarrierOptions& options) override {
     return call({}, [&] {
       if (runtime::is_started()) graph::Graph::of(device::current_device()).synchronize();
+      if (graph::Rehearsal::current()) return Started();
       auto kernel = kernel_for(group_, request("barrier", {Collective::AllReduce}, options), {});
       auto arrival = std::make_shared<graph::Arrival>();
       kernel->exchange->start({.kernel = kernel, .device = -1, .arrival = arrival});
@@ -375,13 +377,14 @@ class Timer final : public c10d::Timer {
 
 c10::intrusive_ptr<c10d::ProcessGroup> new_process_group(const c10::intrusive_ptr<c10d::Store>& store,
                                                          c10d::Backend& gloo, std::string name,
-                                                         milliseconds timeout, bool has_interconnect) {
+                                                         std::vector<int64_t> ranks, milliseconds timeout,
+                                                         bool has_interconnect) {
   if (!c10d::TimerRegistry()->Has(c10::kPrivateUse1))
     c10d::TimerRegistry()->Register(c10::kPrivateUse1,
                                     [](c10::Device device) { return std::make_unique<Timer>(device); });
   auto group = c10::make_intrusive<ProcessGroup>(store, gloo.getRank(), gloo.getSize());
   auto backend = c10::make_intrusive<Backend>(c10::intrusive_ptr<c10d::Backend>::reclaim_copy(&gloo),
-                                              std::move(name), timeout, has_interconnect);
+                                              std::move(name), std::move(ranks), timeout, has_interconnect);
   group->setBackend(c10::kPrivateUse1, c10d::ProcessGroup::CUSTOM, std::move(backend));
   group->setDefaultBackend(c10d::ProcessGroup::CUSTOM);
   return group;

@@ -8,6 +8,7 @@ namespace systolic::distributed {
 // It serves "tpu" tensors alone. `gloo` must span its ranks, and be used for nothing else.
 c10::intrusive_ptr<c10d::ProcessGroup> new_process_group(const c10::intrusive_ptr<c10d::Store>& store,
                                                          c10d::Backend& gloo, std::string name,
+                                                         std::vector<int64_t> ranks,
                                                          std::chrono::milliseconds timeout,
                                                          bool has_interconnect);
 

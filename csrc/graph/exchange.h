@@ -65,7 +65,12 @@ class Exchange {
   // Whether it is between two ranks. Nothing waits for such a one unless it needs its output.
   virtual bool is_private() const = 0;
 
-  // Counts the groups that have been destroyed, whose kernels must not be replayed.
+  // For a plan: its members' ranks in the whole job, and a kernel that gives what it would if they all held
+  // the same.
+  virtual hlo::Dims ranks() const = 0;
+  virtual std::shared_ptr<const Kernel> among_equals() const = 0;
+
+  // Changes when captured kernels must no longer be replayed, as when a group is destroyed.
   static inline std::atomic<uint64_t> epoch;
 };
 

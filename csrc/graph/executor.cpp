@@ -4,7 +4,9 @@
 #include <ranges>
 
 #include "base/counters.h"
+#include "base/host.h"
 #include "graph/explain.h"
+#include "graph/rehearsal.h"
 #include "graph/routine.h"
 #include "graph/schedule.h"
 #include "runtime/verifier.h"
@@ -36,13 +38,16 @@ void Executor::report_exchanges() {
 }
 
 std::shared_ptr<Arrival> Executor::start_exchange(const Node& node) {
-  Exchange::Work work{node.kernel, node.site, {}, device_, std::make_shared<Arrival>()};
+  host::Span span("tpu::collective");
+  has_exchanged_ = true;
   for (const ArrayRef& input : node.inputs()) {
     Arrival::settle(*input);
     input->home = 0;  // Or whether its buffer can be donated would depend on how far the exchange has come.
-    work.inputs.push_back(buffer_of(*input));
   }
-  has_exchanged_ = true;
+  if (Rehearsal* rehearsal = Rehearsal::current()) return rehearsal->exchange(node, device_);
+
+  Exchange::Work work{node.kernel, node.site, {}, device_, std::make_shared<Arrival>()};
+  for (const ArrayRef& input : node.inputs()) work.inputs.push_back(buffer_of(*input));
   std::shared_ptr<Arrival> arrival = work.arrival;
   node.kernel->exchange->start(std::move(work));
   if (!node.kernel->exchange->is_private()) arrivals_.push_back(arrival);
@@ -86,18 +91,23 @@ void Executor::run(std::vector<Node>& nodes, const std::vector<size_t>& ends, bo
 
 void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size_t>& ends, Planner& planner) {
   const pjrt::Topology* target = runtime::verification_target();
+  Rehearsal* rehearsal = always_runs_ ? nullptr : Rehearsal::current();
   bool exact = planner.is_exact();
   uint64_t pass = new_pass();
   std::vector<std::pair<Segment, Planned>> programs;
   for (size_t begin = 0; size_t end : ends) {
     Segment segment(nodes.subspan(begin, end - begin), pass);
     Planned planned = planner.plan(segment);
-    planned.program->prepare(target);
+    if (!rehearsal) planned.program->prepare(target);
     programs.emplace_back(std::move(segment), std::move(planned));
     begin = end;
   }
 
   for (auto& [segment, planned] : programs) {
+    if (rehearsal) {
+      rehearsal->launch(segment, planned, device_);
+      continue;
+    }
     try {
       const pjrt::Executable& executable = planned.program->await(target, device_);
       if (auto provenance = planned.program->take_provenance())
@@ -161,14 +171,15 @@ PJRT_Buffer* Executor::argument(Array& array, const std::shared_ptr<const hlo::T
 }
 
 void Executor::launch(Segment& segment, const Planned& planned, const pjrt::Executable& executable) {
+  host::Span span("tpu::launch");
   const auto& [plan, program] = planned;
   std::vector<PJRT_Buffer*> arguments;
   arguments.reserve(segment.inputs.size() + 1);
   for (size_t i = 0; i < segment.inputs.size(); ++i)
     arguments.push_back(argument(*segment.inputs[i], program->parameters()[i]));
   segment.words.insert(segment.words.end(), plan->words.begin(), plan->words.end());
-  std::vector<pjrt::Buffer> results = stream_.launch(executable, std::move(arguments), segment.words,
-                                                     segment.outputs.size(), segment.checks());
+  std::vector<pjrt::Buffer> results = stream_.launch(program->fingerprint(), executable, std::move(arguments),
+                                                     segment.words, segment.outputs.size(), segment.checks());
   counters.donations += program->donations();
   // Donated memory must leave the account before the results enter it.
   for (hlo::Alias alias : segment.aliases) segment.inputs[alias.parameter]->state = Array::Pending{};

@@ -9,7 +9,9 @@ namespace systolic::graph {
 
 class Executor {
  public:
-  explicit Executor(int device) : device_(device), stream_(device) {}
+  // Unless it always runs, it leaves its launches to a rehearsal, if there is one.
+  explicit Executor(int device, bool always_runs = false)
+      : device_(device), always_runs_(always_runs), stream_(device) {}
 
   // Drops the nodes that nobody can observe, and those that depend on an earlier failure. Waits for the
   // inputs that are arriving, and throws if that is how a failure comes to light.
@@ -44,6 +46,7 @@ class Executor {
   PJRT_Buffer* argument(Array& array, const std::shared_ptr<const hlo::Type>& type) const;
 
   const int device_;
+  const bool always_runs_;
   runtime::Stream stream_;
   std::optional<Error> failure_;
   Failures failures_;

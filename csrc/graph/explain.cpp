@@ -5,6 +5,7 @@
 #include <map>
 
 #include "base/host.h"
+#include "base/tally.h"
 
 namespace systolic::graph {
 namespace {
@@ -22,6 +23,7 @@ struct Outline {
 
 struct Log {
   void add(Explanation explanation) {
+    if (tally::listeners) tally::add("compile", explanation.line);
     explanations.push_back(std::move(explanation));
     if (explanations.size() > kExplanationsKept) explanations.pop_front();
   }
@@ -34,6 +36,7 @@ struct Log {
 
 Log& log = *new Log;
 thread_local std::vector<Explanation> unplaced;  // This thread's compiles since its last cut ended.
+thread_local int unplaced_disk_hits = 0;
 
 bool same_operator(const std::shared_ptr<const Kernel>& a, const std::shared_ptr<const Kernel>& b) {
   return *a->name == *b->name;
@@ -86,7 +89,9 @@ void note_new_program(const Segment& segment, const Plan& plan, const runtime::P
   Outline outline{{}, segment.outputs.size(), segment.aliases.size(), plan.is_padded};
   for (const Node& node : segment.nodes) outline.kernels.push_back(node.kernel);
   std::lock_guard lock(log.mutex);
-  if (!provenance.from_disk) {
+  if (provenance.from_disk) {
+    unplaced_disk_hits += tally::listeners > 0;
+  } else {
     const Outline* nearest = nullptr;
     double best = 0.1;
     for (const Outline& earlier : log.outlines) {
@@ -101,6 +106,7 @@ void note_new_program(const Segment& segment, const Plan& plan, const runtime::P
 }
 
 void note_cut(const std::function<std::string()>& line, bool may_warn) {
+  for (; unplaced_disk_hits > 0; --unplaced_disk_hits) tally::add("cache hit", line());
   if (unplaced.empty()) return;
   std::string place = line();
   std::lock_guard lock(log.mutex);

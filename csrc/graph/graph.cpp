@@ -4,8 +4,10 @@
 #include <array>
 
 #include "base/host.h"
+#include "base/tally.h"
 #include "graph/capture.h"
 #include "graph/explain.h"
+#include "graph/rehearsal.h"
 #include "graph/routine.h"
 #include "graph/schedule.h"
 #include "runtime/client.h"
@@ -89,6 +91,10 @@ void Graph::append(Node node) {
     return static_cast<void>(exchange(std::move(node)));
   if (node.kernel->makes_zeros && expects_state_) {
     Array& array = *node.arrays[0];
+    if (Rehearsal* rehearsal = Rehearsal::current()) {
+      array.state = rehearsal->upload(nullptr, array.type, device_);
+      return;
+    }
     std::vector<std::byte> zeros(array.type->bytes());
     array.state = runtime::Buffer::upload(zeros.data(), array.type->dims, array.type, device_);
     return;
@@ -126,6 +132,7 @@ std::shared_ptr<Arrival> Graph::exchange(Node node) {
 }
 
 void Graph::cut_locked(Cause cause) {
+  host::Span span("tpu::cut");
   std::vector<Node> nodes;
   int64_t uploaded = 0;
   {
@@ -203,6 +210,17 @@ bool Graph::is_idle() {
   return executor_.is_idle();
 }
 
+std::vector<Node> Graph::replace_pending(std::vector<Node> nodes) {
+  Running running(*this);
+  std::lock_guard lock(pending_mutex_);
+  nodes.swap(pending_);
+  pending_weight_ = weight_of(pending_);
+  uploaded_bytes_ = 0;
+  cut_since_backward_ = true;
+  expects_state_ = false;
+  return nodes;
+}
+
 void Graph::abandon() {
   Running running(*this);
   try {
@@ -216,7 +234,9 @@ ArrayRef Graph::upload(const std::byte* data, hlo::Type type) {
   auto array = std::make_shared<Array>();
   array->type = std::make_shared<const hlo::Type>(std::move(type));
   int64_t bytes = array->type->bytes();
-  if (bytes <= kLargestOnHost) {
+  if (Rehearsal* rehearsal = Rehearsal::current()) {
+    array->state = rehearsal->upload(data, array->type, device_);
+  } else if (bytes <= kLargestOnHost) {
     array->state = std::make_shared<const Array::Staged>(data, bytes, device_);
   } else {
     runtime::require_room(bytes, device_);
@@ -243,8 +263,12 @@ decltype(Array::state) Graph::computed(const ArrayRef& array) {
 
 void Graph::download(const ArrayRef& array, std::byte* data) {
   auto state = computed(array);
+  if (tally::listeners) tally::add("read", host::hooks.line());
   if (const auto* bytes = std::get_if<Array::OnHost>(&state)) {
     std::ranges::copy((*bytes)->bytes, data);
+  } else if (Rehearsal* rehearsal = Rehearsal::current();
+             rehearsal && std::get<Array::OnDevice>(state)->is_hollow()) {
+    rehearsal->read(*std::get<Array::OnDevice>(state), *array->type, data, device_);
   } else {
     host::Paused paused;
     std::get<Array::OnDevice>(state)->download(data, array->type->dims);
@@ -258,7 +282,8 @@ ArrayRef Graph::copy(const ArrayRef& array, Graph& to) {
   if (auto* staged = std::get_if<Array::OnHost>(&copied->state)) {
     *staged =
         std::make_shared<const Array::Staged>((*staged)->bytes.data(), array->type->bytes(), to.device_);
-  } else if (runtime::client().device_id(device_) != runtime::client().device_id(to.device_)) {
+  } else if (!Rehearsal::current() &&
+             runtime::client().device_id(device_) != runtime::client().device_id(to.device_)) {
     auto* buffer = &std::get<Array::OnDevice>(copied->state);
     runtime::require_room((*buffer)->type()->bytes(), to.device_);
     *buffer = std::make_shared<runtime::Buffer>(runtime::client().copy((*buffer)->handle(), to.device_),

@@ -60,6 +60,8 @@ class Graph {
   void end_backward(const std::string& line);
   void synchronize();
   bool is_idle();
+  // Puts other nodes in place of the pending ones, and returns those.
+  std::vector<Node> replace_pending(std::vector<Node> nodes);
   // Waits for what is running and leaves what is pending, for a clean exit.
   void abandon();
 

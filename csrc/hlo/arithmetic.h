@@ -15,6 +15,7 @@ class Operand {
   Operand(std::integral auto number) : number_(number) {}
 
   Value value() const { return value_; }
+  const std::optional<Number>& number() const { return number_; }
   bool is_nonzero_number() const { return number_ && number_->integer() != 0; }
   Value as(DType dtype) const { return number_ ? constant(*number_, dtype) : value_; }
 

@@ -79,6 +79,13 @@ Value communicate(Value x, const Collective& collective, int64_t replicas) {
   }
 }
 
+Value among_equals(Value x, const Collective& collective, int64_t replicas, int64_t own) {
+  if (collective.kind == Collective::Broadcast) return x;
+  if (collective.scatters()) x = reshape(slice(x, 0, own, 1), without(x.dims(), {0}));
+  Value stack = broadcast(x, joined({replicas}, x.dims()));
+  return collective.gathers() ? stack : reduce_stack(stack, collective.reduction);
+}
+
 Value reduce_stack(Value stack, Reduction reduction) {
   Values total{slice(stack, 0, 0, 1)};
   for (int64_t i = 1; i < stack.size(0); ++i) total = combining(reduction)({total[0], slice(stack, 0, i, 1)});

@@ -22,6 +22,8 @@ struct Collective {
 
 Value communicate(Value x, const Collective& collective, int64_t replicas);
 
+// What that gives replica `own` if all hold the same `x`.
+Value among_equals(Value x, const Collective& collective, int64_t replicas, int64_t own);
 // The same reduction along the first dimension of one array.
 Value reduce_stack(Value stack, Reduction reduction);
 

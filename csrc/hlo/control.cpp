@@ -39,12 +39,13 @@ Values branch(Value condition, const Alternative& if_true, const Alternative& if
   return emit(std::move(operation), captured, std::move(types[0]));
 }
 
-Values loop(const Values& state, const Condition& condition, const Body& body) {
+Values loop(const Values& state, const Condition& condition, const Body& body, double trips) {
   Values captured;
   Body test = [&](const Values& now) { return Values{condition(now)}; };
   loop_region(state, captured, test, false);  // Only to learn what it captures.
   auto iteration = loop_region(state, captured, body, true);
-  Operation operation{.name = "while", .regions = {loop_region(state, captured, test, false), iteration}};
+  Operation operation{
+      .name = "while", .regions = {loop_region(state, captured, test, false), iteration}, .trips = trips};
 
   Values operands = state;
   operands.insert(operands.end(), captured.begin(), captured.end());
@@ -55,8 +56,10 @@ Values loop(const Values& state, const Condition& condition, const Body& body) {
   return results;
 }
 
-Values repeat(Operand count, const Values& state, const Iteration& body, const Condition& condition) {
+Values repeat(Operand count, const Values& state, const Iteration& body, const Condition& condition,
+              double trips) {
   if (!count.value() && !count.is_nonzero_number()) return state;
+  if (count.number() && !condition) trips = count.number()->real();
   auto rest = [](const Values& all) { return Values(all.begin(), all.end() - 1); };
   Values counted = state;
   counted.push_back(constant(0, DType::I32));
@@ -69,7 +72,8 @@ Values repeat(Operand count, const Values& state, const Iteration& body, const C
         Values next = body(all.back(), rest(all));
         next.push_back(all.back() + 1);
         return next;
-      }));
+      },
+      trips));
 }
 
 }  // namespace systolic::hlo

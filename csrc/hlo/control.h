@@ -15,8 +15,10 @@ using Alternative = std::function<Values()>;
 Values branch(Value condition, const Alternative& if_true, const Alternative& if_false);
 
 // Replaces `state` by `body(state)`, which keeps its types, for as long as `condition` gives a true scalar.
-Values loop(const Values& state, const Condition& condition, const Body& body);
+Values loop(const Values& state, const Condition& condition, const Body& body, double trips = 0);
 // Runs `body` for each int32 index below `count`, or until `condition`, if given, is false.
-Values repeat(Operand count, const Values& state, const Iteration& body, const Condition& condition = {});
+// `trips` is for estimates, where the count alone does not tell.
+Values repeat(Operand count, const Values& state, const Iteration& body, const Condition& condition = {},
+              double trips = 0);
 
 }  // namespace systolic::hlo

@@ -79,6 +79,7 @@ struct Operation {
   std::vector<std::shared_ptr<const Function>> regions;  // They see only their own parameters.
   std::shared_ptr<const Library> library;                // What a call needs in its module.
   Digest digest;                                         // Of the above; set by the builder.
+  double trips = 0;  // For estimates: how often a loop's body runs, on average. Zero if the data decides.
 };
 
 struct Instruction {

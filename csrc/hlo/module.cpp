@@ -146,7 +146,10 @@ class Printer {
       out_ += " {" + attributes + "}";
     }
     out_ += format(" : ({}) -> ({})", operand_types, types(results));
-    out_ += instruction.origin ? " loc(" + quoted(*instruction.origin) + ")\n" : "\n";
+    // The location is all that the compiler's output keeps of what it was given.
+    std::string location = instruction.origin ? *instruction.origin : "";
+    if (operation.trips > 0) location += format(" [{:g} trips]", operation.trips);
+    out_ += location.empty() ? "\n" : " loc(" + quoted(location) + ")\n";
   }
 
   void print_region(const Function& region, const Instruction& owner) {

@@ -41,6 +41,13 @@ class Blocks {
     return {part, select(iota(scores.dims(), 4) < key_count_ - column * size, scores, -INFINITY)};
   }
 
+  // How many blocks take part.
+  double count() const {
+    int64_t total = 0;
+    for (int64_t row = 0; row < rows; ++row) total += whole.is_causal ? std::min(row + 1, columns) : columns;
+    return static_cast<double>(total);
+  }
+
   Attention whole;
   int64_t size;  // Smaller for many heads, so that a step's scores stay near the matrix units.
   int64_t rows, columns;
@@ -64,13 +71,16 @@ Values blockwise_attention(const Attention& attention) {
     Values none{full(block, 0, wide), full(replaced(block, 4, 1), 0, wide),
                 full(replaced(block, 4, 1), -INFINITY, wide)};
     Operand count = attention.is_causal ? Operand(minimum(row + 1, blocks.columns)) : blocks.columns;
-    Values sums = repeat(count, none, [&](Value column, const Values& state) -> Values {
-      auto [part, scores] = blocks.at(row, column);
-      Value peak = maximum(state[2], amax(scores, {4}, true)), base = select(peak == -INFINITY, 0, peak);
-      Value weights = exp(below(scores, base)), decay = exp(state[2] - base);
-      return {state[0] * decay + Attention::with_keys(part.dropped(weights), part.value, 2),
-              state[1] * decay + sum(weights, {4}, true), peak};
-    });
+    Values sums = repeat(
+        count, none,
+        [&](Value column, const Values& state) -> Values {
+          auto [part, scores] = blocks.at(row, column);
+          Value peak = maximum(state[2], amax(scores, {4}, true)), base = select(peak == -INFINITY, 0, peak);
+          Value weights = exp(below(scores, base)), decay = exp(state[2] - base);
+          return {state[0] * decay + Attention::with_keys(part.dropped(weights), part.value, 2),
+                  state[1] * decay + sum(weights, {4}, true), peak};
+        },
+        {}, blocks.count() / static_cast<double>(blocks.rows));
     Value is_blind = sums[2] == -INFINITY;
     return {blocks.with_block(done[0], sums[0] / select(is_blind, 1, sums[1]), 3, row),
             blocks.with_block(done[1], without_last(select(is_blind, 0, log(sums[1]) + sums[2])), 3, row)};
@@ -105,7 +115,8 @@ Values blockwise_gradients(const Attention& attention, Value grad, Value overlap
           };
           return {added(state[0], parts[0]), state[1] + parts[1], state[2] + parts[2],
                   of_bias ? added(state[3], sum_to(parts[3], part.bias.dims())) : state[3]};
-        });
+        },
+        {}, blocks.count() / static_cast<double>(blocks.columns));
     return {sums[0], blocks.with_block(done[1], sums[1], 2, column).to(grad.dtype()),
             blocks.with_block(done[2], sums[2], 2, column).to(grad.dtype()),
             of_bias ? blocks.with_block(done[3], sums[3], 4, column) : done[3]};

@@ -107,13 +107,7 @@ int64_t Client::memory_needed(const Executable& executable) const try {
   return 0;
 }
 
-std::string Client::serialize(const Executable& executable) const {
-  auto inner = unloaded(executable);
-  auto made = PJRT_CALL(plugin_, Executable_Serialize, .executable = inner.get());
-  std::unique_ptr<PJRT_SerializedExecutable, void (*)(PJRT_SerializedExecutable*)> owner(
-      made.serialized_executable, made.serialized_executable_deleter);
-  return {made.serialized_bytes, made.serialized_bytes_size};
-}
+std::string Client::serialize(const Executable& executable) const { return serialized(unloaded(executable)); }
 
 Executable Client::deserialize(std::string_view bytes) const {
   return own(PJRT_CALL(plugin_, Executable_DeserializeAndLoad, .client = client_,
@@ -144,20 +138,18 @@ bool Client::is_done(const Event& event) const {
 
 void Client::await(const Event& event) const { PJRT_CALL(plugin_, Event_Await, .event = event.get()); }
 
-std::future<void> Client::ending(const Event& event) const {
+void Client::on_end(const Event& event, std::function<void()> callback) const {
   struct Waiter {
     const Plugin& plugin;
-    std::promise<void> ended;
+    std::function<void()> callback;
   };
-  auto* waiter = new Waiter{plugin_};
-  std::future<void> future = waiter->ended.get_future();
+  auto* waiter = new Waiter{plugin_, std::move(callback)};
   auto end = [](PJRT_Error* error, void* argument) {
     std::unique_ptr<Waiter> waiter(static_cast<Waiter*>(argument));
     if (error) waiter->plugin.discard(error);
-    waiter->ended.set_value();
+    waiter->callback();
   };
   PJRT_CALL(plugin_, Event_OnReady, .event = event.get(), .callback = end, .user_arg = waiter);
-  return future;
 }
 
 Event Client::readiness(PJRT_Buffer* buffer) const {

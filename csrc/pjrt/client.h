@@ -5,6 +5,7 @@
 #include <span>
 #include <vector>
 
+#include <functional>
 #include "hlo/type.h"
 #include "pjrt/plugin.h"
 
@@ -53,8 +54,8 @@ class Client {
   bool is_done(const Event& event) const;
   // Throws the error that the work ended with.
   void await(const Event& event) const;
-  // Is set when the work ends, however it does.
-  std::future<void> ending(const Event& event) const;
+  // Calls `callback` on some thread when the work ends, however it does.
+  void on_end(const Event& event, std::function<void()> callback) const;
   Event readiness(PJRT_Buffer* buffer) const;
 
  private:

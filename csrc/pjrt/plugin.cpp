@@ -56,6 +56,12 @@ Plugin::Plugin(std::string path) : path_(std::move(path)) {
 
 void Plugin::missing(const char* name) const { fail(Fault::Runtime, "{} does not provide {}", path_, name); }
 
+const PJRT_Extension_Base* Plugin::extension(PJRT_Extension_Type type) const {
+  const PJRT_Extension_Base* found = api_->extension_start;
+  while (found && found->type != type) found = found->next;
+  return found;
+}
+
 void Plugin::discard(PJRT_Error* error) const {
   PJRT_Error_Destroy_Args destroy{.struct_size = PJRT_Error_Destroy_Args_STRUCT_SIZE, .error = error};
   api_->PJRT_Error_Destroy(&destroy);
@@ -85,6 +91,14 @@ void Release::operator()(PJRT_Executable* executable) const noexcept {
 }
 void Release::operator()(PJRT_LoadedExecutable* executable) const noexcept {
   destroy([&] { PJRT_CALL(*plugin, LoadedExecutable_Destroy, .executable = executable); });
+}
+
+std::string serialized(const Owned<PJRT_Executable>& executable) {
+  auto made =
+      PJRT_CALL(*executable.get_deleter().plugin, Executable_Serialize, .executable = executable.get());
+  std::unique_ptr<PJRT_SerializedExecutable, void (*)(PJRT_SerializedExecutable*)> owner(
+      made.serialized_executable, made.serialized_executable_deleter);
+  return {made.serialized_bytes, made.serialized_bytes_size};
 }
 
 PJRT_Program as_program(const std::string& text) {

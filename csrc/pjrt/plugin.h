@@ -19,6 +19,8 @@ class Plugin {
   const std::string& path() const { return path_; }
 
   void discard(PJRT_Error* error) const;
+  // Null if the plugin has none of that type.
+  const PJRT_Extension_Base* extension(PJRT_Extension_Type type) const;
 
   // Use PJRT_CALL.
   template <class Args, class Entry>
@@ -58,6 +60,8 @@ struct Release {
 
 template <class T>
 using Owned = std::unique_ptr<T, Release>;
+
+std::string serialized(const Owned<PJRT_Executable>& executable);
 
 // StableHLO text as the C API takes it. The text must outlive the result.
 PJRT_Program as_program(const std::string& text);

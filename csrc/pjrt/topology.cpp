@@ -21,22 +21,32 @@ const Topology& Topology::named(const std::string& name) {
 }
 
 Topology::Topology(std::string name) : name_(std::move(name)), plugin_(load_libtpu()) {
+  // A v4's two cores are one device on a real machine, and two here unless this is asked for.
+  constexpr std::string_view kOption = "chip_config_name", kJoined = "megacore";
+  PJRT_NamedValue joined{.struct_size = PJRT_NamedValue_STRUCT_SIZE,
+                         .name = kOption.data(),
+                         .name_size = kOption.size(),
+                         .type = PJRT_NamedValue_kString,
+                         .string_value = kJoined.data(),
+                         .value_size = kJoined.size()};
   try {
     description_ = PJRT_CALL(plugin_, TopologyDescription_Create, .topology_name = name_.data(),
-                             .topology_name_size = name_.size())
+                             .topology_name_size = name_.size(), .create_options = &joined,
+                             .num_options = name_.starts_with("v4:") ? 1U : 0U)
                        .topology;
-  } catch (const Error& error) {
+  } catch (const Error&) {
     fail(Fault::Value,
-         "libtpu knows no TPU topology '{}' ({}). Give SYSTOLIC_VERIFY or torch.tpu.verify one such as "
-         "v4:2x2x1, "
-         "v5e:2x2, v5p:2x2x1, v6e:2x2 or tpu7x:2x2x1.",
-         name_, error.what());
+         "libtpu knows no TPU topology '{}'. Name one such as v4:2x2x1, v5e:2x2, v5p:2x2x1, v6e:2x2 or "
+         "tpu7x:2x2x1.",
+         name_);
   }
   auto devices = PJRT_CALL(plugin_, TopologyDescription_GetDeviceDescriptions, .topology = description_);
   device_count_ = static_cast<int64_t>(devices.num_descriptions);
+  auto kind = PJRT_CALL(plugin_, DeviceDescription_Kind, .device_description = devices.descriptions[0]);
+  device_kind_.assign(kind.device_kind, kind.device_kind_size);
 }
 
-Report Topology::compile(const std::string& text, hlo::Dims replicas) const {
+Owned<PJRT_Executable> Topology::compile(const std::string& text, hlo::Dims replicas) const {
   require(std::ssize(replicas) <= device_count_, "it has {} devices, and a collective has {} ranks",
           device_count_, replicas.size());
   if (std::ranges::any_of(replicas, [&](int64_t id) { return id >= device_count_; }))
@@ -48,13 +58,28 @@ Report Topology::compile(const std::string& text, hlo::Dims replicas) const {
                 .compile_options = options.data(), .compile_options_size = options.size())
           .executable,
       {&plugin_});
-  auto memory = PJRT_CALL(plugin_, Executable_GetCompiledMemoryStats, .executable = executable.get());
+  return executable;
+}
+
+std::string optimized_program(const Owned<PJRT_Executable>& executable) {
+  const Plugin& plugin = *executable.get_deleter().plugin;
+  PJRT_Program program{.struct_size = PJRT_Program_STRUCT_SIZE};
+  PJRT_CALL(plugin, Executable_OptimizedProgram, .executable = executable.get(), .program = &program);
+  std::string bytes(program.code_size, '\0');
+  program.code = bytes.data();
+  PJRT_CALL(plugin, Executable_OptimizedProgram, .executable = executable.get(), .program = &program);
+  return bytes;
+}
+
+Report report_of(const Owned<PJRT_Executable>& executable) {
+  const Plugin& plugin = *executable.get_deleter().plugin;
+  auto memory = PJRT_CALL(plugin, Executable_GetCompiledMemoryStats, .executable = executable.get());
   Report report{.argument_bytes = memory.argument_size_in_bytes,
                 .output_bytes = memory.output_size_in_bytes,
                 .aliased_bytes = memory.alias_size_in_bytes,
                 .temporary_bytes = memory.temp_size_in_bytes,
                 .peak_bytes = memory.peak_memory_in_bytes};
-  auto costs = PJRT_CALL(plugin_, Executable_GetCostAnalysis, .executable = executable.get());
+  auto costs = PJRT_CALL(plugin, Executable_GetCostAnalysis, .executable = executable.get());
   for (const PJRT_NamedValue& cost : std::span(costs.properties, costs.num_properties)) {
     std::string_view key(cost.name, cost.name_size);
     if (key == "flops") report.flops = cost.float_value;

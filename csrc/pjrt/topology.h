@@ -20,19 +20,26 @@ struct Report {
   int64_t peak_bytes = 0;
 };
 
+Report report_of(const Owned<PJRT_Executable>& executable);
+// A serialized HloModuleProtoWithConfig.
+std::string optimized_program(const Owned<PJRT_Executable>& executable);
+
 class Topology {
  public:
   // A name such as "v6e:2x2". The result lives as long as the process.
   static const Topology& named(const std::string& name);
 
   const std::string& name() const { return name_; }
+  const Plugin& plugin() const { return plugin_; }
+  const std::string& device_kind() const { return device_kind_; }
+  int64_t device_count() const { return device_count_; }
   // Throws the compiler's refusal. Replicas on devices that the topology lacks are moved to its first ones.
-  Report compile(const std::string& text, hlo::Dims replicas) const;
+  Owned<PJRT_Executable> compile(const std::string& text, hlo::Dims replicas) const;
 
  private:
   explicit Topology(std::string name);
 
-  std::string name_;
+  std::string name_, device_kind_;
   const Plugin& plugin_;
   PJRT_TopologyDescription* description_;
   int64_t device_count_;

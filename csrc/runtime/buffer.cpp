@@ -4,6 +4,7 @@
 
 #include <cstring>
 
+#include "base/host.h"
 #include "runtime/client.h"
 #include "runtime/watchdog.h"
 
@@ -30,10 +31,14 @@ void copy_front(const std::byte* from, Sizes from_dims, int64_t from_size, std::
 }  // namespace
 
 Buffer::Buffer(pjrt::Buffer handle, std::shared_ptr<const hlo::Type> type, int device)
-    : handle_(std::move(handle)), type_(std::move(type)), device_(device), charge_(type_->bytes(), device) {}
+    : handle_(std::move(handle)),
+      type_(std::move(type)),
+      device_(device),
+      charge_(handle_ ? type_->bytes() : 0, device) {}
 
 std::shared_ptr<Buffer> Buffer::upload(const std::byte* data, const hlo::Dims& dims,
                                        std::shared_ptr<const hlo::Type> type, int device) {
+  host::Span span("tpu::upload");
   std::vector<std::byte> padded;
   if (dims != type->dims) {
     padded.resize(type->bytes());
@@ -45,6 +50,7 @@ std::shared_ptr<Buffer> Buffer::upload(const std::byte* data, const hlo::Dims& d
 }
 
 void Buffer::download(std::byte* data, const hlo::Dims& dims) const {
+  host::Span span("tpu::download");
   if (is_watched(device_)) await(client().readiness(handle()), device_);
   if (dims == type_->dims) return client().download(handle(), *type_, data);
   std::vector<std::byte> padded(type_->bytes());

@@ -3,12 +3,14 @@
 
 #include <cstddef>
 
+#include "base/error.h"
 #include "runtime/memory.h"
 
 namespace systolic::runtime {
 
 class Buffer {
  public:
+  // With no handle it is hollow: it has a type, and neither memory nor values.
   Buffer(pjrt::Buffer handle, std::shared_ptr<const hlo::Type> type, int device);
 
   // Uploads row-major data of shape `dims` into the front of each dimension of `type`.
@@ -17,7 +19,11 @@ class Buffer {
   // Waits, and writes the first `dims` elements of each dimension in row-major order.
   void download(std::byte* data, const hlo::Dims& dims) const;
 
-  PJRT_Buffer* handle() const { return handle_.get(); }
+  bool is_hollow() const { return !handle_; }
+  PJRT_Buffer* handle() const {
+    require(!is_hollow(), "This tensor was made during a plan, and has no values.");
+    return handle_.get();
+  }
   const std::shared_ptr<const hlo::Type>& type() const { return type_; }
 
  private:

@@ -178,6 +178,14 @@ void DiskCache::load_or_make(const Digest& key, const std::function<void(std::st
   if (std::optional<std::string> payload = make()) store(key, *payload);
 }
 
+void DiskCache::put(const Digest& key, const std::string& payload) {
+  if (is_trusted()) store(key, payload);
+  if (!warned_) return;
+  host::take_warnings();
+  fail(Fault::Runtime, "The directory {} cannot be written, or other users can write there too.",
+       directory_.string());
+}
+
 void DiskCache::store(const Digest& key, const std::string& payload) {
   Header header = header_of(key, payload);
   if (sizeof header + payload.size() > byte_limit_) return;

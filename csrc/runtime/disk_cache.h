@@ -23,6 +23,9 @@ class DiskCache {
   void load_or_make(const Digest& key, const std::function<void(std::string_view)>& load,
                     const std::function<std::optional<std::string>()>& make);
 
+  // For an entry that was asked for, so a failure here is an error.
+  void put(const Digest& key, const std::string& payload);
+
   struct Contents {
     uint64_t entries = 0, bytes = 0;
   };

@@ -73,11 +73,13 @@ Program::Program(hlo::Module module, const Digest& fingerprint)
       parameters_(types_of(module_->main, module_->main.parameters)),
       results_(types_of(module_->main, module_->main.results)) {}
 
-std::shared_ptr<Program> Program::find(const Digest& fingerprint) { return programs().find(fingerprint); }
+std::shared_ptr<Program> Program::find(const Digest& fingerprint) {
+  return programs().find(Digest(fingerprint).add(scope));
+}
 
 std::shared_ptr<Program> Program::obtain(hlo::Module module) {
   Digest fingerprint = hlo::fingerprint(module);
-  return programs().obtain(fingerprint, [&] {
+  return programs().obtain(Digest(fingerprint).add(scope), [&] {
     if (client().platform() == "cpu" && are_mappings_scarce(module.main.instructions.size()))
       programs().evict_half();
     if (!settings().dump_dir.empty()) dump(module, fingerprint);
@@ -105,7 +107,8 @@ Program::Built Program::build(const hlo::Module& module, const Digest& fingerpri
     compile();
     return built;
   }
-  static const Digest toolchain = toolchain_digest(client());
+  static const Digest toolchain =
+      toolchain_digest(client().plugin(), client().platform(), client().device_kind());
   cache->load_or_make(
       Digest(toolchain).add(fingerprint),
       [&](std::string_view bytes) {
@@ -129,7 +132,7 @@ void Program::prepare(const pjrt::Topology* target) {
   if (target && !reports_.contains(target)) {
     reports_[target] = in_background([module = module_, fingerprint = fingerprint_, target] {
       try {
-        pjrt::Report report = target->compile(hlo::print(*module, true), module->replicas);
+        pjrt::Report report = pjrt::report_of(target->compile(hlo::print(*module, true), module->replicas));
         ++counters.verified;
         return report;
       } catch (const Error& error) {
@@ -151,6 +154,8 @@ const pjrt::Executable& Program::await(const pjrt::Topology* target, int device)
   std::unique_lock lock(mutex_);
   std::shared_future<Built> built = built_;
   std::shared_future<pjrt::Report> report = target ? reports_[target] : std::shared_future<pjrt::Report>();
+  std::optional<host::Span> span;
+  if (!provenance_taken_) span.emplace("tpu::compile");
   lock.unlock();
   if (target) {
     wait_interruptibly(report);
@@ -159,6 +164,15 @@ const pjrt::Executable& Program::await(const pjrt::Topology* target, int device)
   wait_interruptibly(built);
   require_room(built.get().bytes_needed, device);
   return built.get().executable;
+}
+
+pjrt::Owned<PJRT_Executable> Program::compile_for(const pjrt::Topology& target,
+                                                  const std::string& cache_dir) const {
+  auto executable = target.compile(hlo::print(*module_, true), module_->replicas);
+  if (cache_dir.empty()) return executable;
+  Digest key = toolchain_digest(target.plugin(), "tpu", target.device_kind()).add(fingerprint_);
+  DiskCache(cache_dir, std::numeric_limits<uint64_t>::max()).put(key, pjrt::serialized(executable));
+  return executable;
 }
 
 std::optional<Provenance> Program::take_provenance() {

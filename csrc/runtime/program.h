@@ -29,7 +29,12 @@ class Program {
   static std::shared_ptr<Program> find(const Digest& fingerprint);
   static std::shared_ptr<Program> obtain(hlo::Module module);
 
+  // Programs are found only in the scope that they were made in. Those of a plan need their own, since they
+  // must name their lines.
+  static inline std::atomic<uint64_t> scope;
+
   const Digest& fingerprint() const { return fingerprint_; }
+  const hlo::Module& module() const { return *module_; }
   // With their padding.
   const Types& parameters() const { return parameters_; }
   const Types& results() const { return results_; }
@@ -40,6 +45,10 @@ class Program {
   // Throws a compiler's refusal, the user's interruption, or that a run does not fit on the device now. Each
   // call stands for a launch.
   const pjrt::Executable& await(const pjrt::Topology* target, int device);
+  // Compiles it for a TPU that is not there. With a directory, also puts it there as that TPU's disk cache
+  // would have it.
+  pjrt::Owned<PJRT_Executable> compile_for(const pjrt::Topology& target, const std::string& cache_dir) const;
+
   // Set for the first caller after a successful `await`.
   std::optional<Provenance> take_provenance();
 

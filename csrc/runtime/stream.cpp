@@ -5,11 +5,12 @@
 
 #include "base/counters.h"
 #include "runtime/client.h"
+#include "runtime/timeline.h"
 #include "runtime/watchdog.h"
 
 namespace systolic::runtime {
 
-std::vector<pjrt::Buffer> Stream::launch(const pjrt::Executable& executable,
+std::vector<pjrt::Buffer> Stream::launch(const Digest& program, const pjrt::Executable& executable,
                                          std::vector<PJRT_Buffer*> arguments,
                                          const std::vector<uint32_t>& words, size_t result_count,
                                          std::vector<Check> checks) {
@@ -18,8 +19,12 @@ std::vector<pjrt::Buffer> Stream::launch(const pjrt::Executable& executable,
     packed = client().upload(words.data(), {hlo::DType::U32, {std::ssize(words)}}, device_);
     arguments.push_back(packed.get());
   }
+  std::function<void()> end;
+  if (timeline::is_on)
+    end = timeline::begin("program " + program.hex().substr(0, 8), device_, timeline::Row::Programs);
   pjrt::Execution execution =
       client().execute(executable, arguments, result_count + !checks.empty(), device_);
+  if (end) client().on_end(execution.done, std::move(end));
   ++counters.launches;
   Launch& launch = in_flight_.emplace_back(group_, std::move(execution.done), nullptr, std::move(checks));
   if (!launch.checks.empty()) {

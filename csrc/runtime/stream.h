@@ -5,6 +5,7 @@
 #include <deque>
 #include <optional>
 
+#include "base/digest.h"
 #include "base/error.h"
 #include "runtime/buffer.h"
 
@@ -22,9 +23,9 @@ class Stream {
 
   // `words` follows the arguments, unless it is empty. If there are checks, the program has one more result
   // than is returned: an int64 for each, which is zero or the offending value.
-  std::vector<pjrt::Buffer> launch(const pjrt::Executable& executable, std::vector<PJRT_Buffer*> arguments,
-                                   const std::vector<uint32_t>& words, size_t result_count,
-                                   std::vector<Check> checks);
+  std::vector<pjrt::Buffer> launch(const Digest& program, const pjrt::Executable& executable,
+                                   std::vector<PJRT_Buffer*> arguments, const std::vector<uint32_t>& words,
+                                   size_t result_count, std::vector<Check> checks);
 
   // Ends a group of launches, and waits until the device is no more than a few groups behind, which bounds
   // the memory that queued work holds.

@@ -74,14 +74,12 @@ std::string processor() {
 
 }  // namespace
 
-Digest toolchain_digest(const pjrt::Client& client) {
+Digest toolchain_digest(const pjrt::Plugin& plugin, const std::string& platform,
+                        const std::string& device_kind) {
   Digest digest;
-  digest.add(identity(own_path())).add(identity(client.plugin().path()));
-  digest.add(client.platform())
-      .add(client.version())
-      .add(client.device_kind())
-      .add(pjrt::compile_options(client.platform()));
-  if (client.platform() == "cpu") digest.add(processor());
+  digest.add(identity(own_path())).add(identity(plugin.path()));
+  digest.add(platform).add(device_kind).add(pjrt::compile_options(platform));
+  if (platform == "cpu") digest.add(processor());
   return digest.add(environment("XLA_FLAGS")).add(environment("LIBTPU_INIT_ARGS"));
 }
 

@@ -4,6 +4,7 @@
 #include <deque>
 #include <mutex>
 
+#include <future>
 #include "base/error.h"
 #include "runtime/client.h"
 
@@ -54,7 +55,9 @@ bool is_watched(int device) {
 
 void await(const pjrt::Event& event, int device) {
   if (is_watched(device)) {
-    std::future<void> ending = client().ending(event);
+    auto ended = std::make_shared<std::promise<void>>();
+    std::future<void> ending = ended->get_future();
+    client().on_end(event, [ended] { ended->set_value(); });
     while (ending.wait_for(std::chrono::milliseconds(50)) != std::future_status::ready)
       require_progress(device);
   }

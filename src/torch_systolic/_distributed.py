@@ -15,9 +15,11 @@ from torch_systolic import _C, _slice
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import Store, _DistributedBackendOptions
 
-_TOKEN = os.urandom(
-    16
-).hex()  # With a process ID, which a fork changes, it tells this process from all others.
+# With a process ID, which a fork changes, it tells this process from all others.
+_TOKEN = os.urandom(16).hex()
+
+planned_sizes: list[int] = []
+"""Of the groups that were made during a plan. Their other ranks do not exist."""
 
 
 def _is_one_process(store: "Store", rank: int, size: int) -> bool:
@@ -27,14 +29,20 @@ def _is_one_process(store: "Store", rank: int, size: int) -> bool:
 
 def _create(options: "_DistributedBackendOptions", _: object) -> dist.ProcessGroup:
     store, rank, size, timeout = options.store, options.group_rank, options.group_size, options.timeout
-    if _C.uses_chips() and not options.global_ranks_in_group:
-        _slice.join(store, rank, size)
-    for_tensors, for_messages = (
-        dist.ProcessGroupGloo(dist.PrefixStore(prefix, store), rank, size, timeout)
-        for prefix in ("cpu", "tpu")
-    )
-    has_interconnect = _C.uses_chips() or _is_one_process(store, rank, size)
-    group = _C.new_process_group(store, for_messages, options.group_id, timeout, has_interconnect)
+    if _C.is_rehearsing():
+        planned_sizes.append(size)
+        for_tensors = for_messages = torch._C._distributed_c10d.FakeProcessGroup._create_internal(rank, size)
+        has_interconnect = True
+    else:
+        if _C.uses_chips() and not options.global_ranks_in_group:
+            _slice.join(store, rank, size)
+        for_tensors, for_messages = (
+            dist.ProcessGroupGloo(dist.PrefixStore(prefix, store), rank, size, timeout)
+            for prefix in ("cpu", "tpu")
+        )
+        has_interconnect = _C.uses_chips() or _is_one_process(store, rank, size)
+    ranks = options.global_ranks_in_group or list(range(size))
+    group = _C.new_process_group(store, for_messages, options.group_id, ranks, timeout, has_interconnect)
     group._register_backend(torch.device("cpu"), dist.ProcessGroup.BackendType.GLOO, for_tensors)
     return group
 

@@ -37,6 +37,11 @@ def _end_step(optimizer: Optimizer, *_: object) -> None:
     _new_state[optimizer] = []
 
 
+def forget(optimizer: Optimizer) -> None:
+    """Its next step is taken for its first."""
+    _new_state.pop(optimizer, None)
+
+
 def register() -> None:
     register_optimizer_step_pre_hook(_begin_step)
     register_optimizer_step_post_hook(_end_step)

@@ -51,3 +51,7 @@ def register() -> None:
     sys.modules["torch.tpu.pallas"] = tpu.pallas
     _optimizers.register()
     atexit.register(_C.shut_down)
+    if os.environ.get("SYSTOLIC_SUMMARY", "0") not in ("", "0"):
+        from torch_systolic._tools import summary
+
+        summary.print_at_exit()

@@ -58,6 +58,12 @@ def bounds(generation: str, processes: int, settings: Mapping[str, str]) -> str:
     )
 
 
+def flags(settings: Mapping[str, str]) -> str:
+    """Ranks launch different programs between their collectives, which a barrier would take for a mistake."""
+    given, barrier = settings.get("LIBTPU_INIT_ARGS", ""), "--xla_tpu_use_enhanced_launch_barrier"
+    return given if barrier in given else f"{given} {barrier}=false".strip()
+
+
 def environment(
     generation: str, chips: int, rank: int, addresses: list[str], settings: Mapping[str, str]
 ) -> dict[str, str]:
@@ -70,9 +76,6 @@ def environment(
     chip = allowed[place % len(allowed)] or str(place)
     grid = bounds(generation, len(addresses), settings)
     single = re.sub(r"\d+", "1", grid)
-    flags = settings.get("LIBTPU_INIT_ARGS", "")
-    # Ranks launch different programs between their collectives, which the barrier would take for a mistake.
-    barrier = "--xla_tpu_use_enhanced_launch_barrier"
     return {
         "CLOUD_TPU_TASK_ID": str(rank),
         "TPU_VISIBLE_CHIPS": chip,
@@ -85,7 +88,7 @@ def environment(
         "TPU_PROCESS_PORT": addresses[rank].rpartition(":")[2],
         "ALLOW_MULTIPLE_LIBTPU_LOAD": "1",
         "SKIP_MEGASCALE_PJRT_CLIENT": "true",
-        "LIBTPU_INIT_ARGS": flags if barrier in flags else f"{flags} {barrier}=false".strip(),
+        "LIBTPU_INIT_ARGS": flags(settings),
     }
 
 

@@ -66,7 +66,9 @@ parser.add_argument("--threads", type=int)
 parser.add_argument("scenarios", nargs="+")
 arguments = parser.parse_args()
 if arguments.threads:
-    os.environ["TORCH_FAKE_TENSOR_DISPATCH_CACHE"] = "0"  # It would give every thread the device of the first.
+    os.environ["TORCH_FAKE_TENSOR_DISPATCH_CACHE"] = (
+        "0"  # It would give every thread the device of the first.
+    )
 chosen = {
     name: getattr(importlib.import_module(f"ranks.{name.split('.')[0]}"), name.split(".")[1])
     for name in arguments.scenarios

@@ -21,4 +21,6 @@ def smollm2(rank, size):
     }
     parallelize_module(model.to("tpu"), init_device_mesh("tpu", (size,)), plan)
     assert model.model.layers[0].mlp.up_proj.weight.to_local().shape[0] * size == 1536
-    assert model.generate(**prompt.to("tpu"), do_sample=False, max_new_tokens=12).tolist() == expected.tolist()
+    assert (
+        model.generate(**prompt.to("tpu"), do_sample=False, max_new_tokens=12).tolist() == expected.tolist()
+    )

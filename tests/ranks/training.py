@@ -18,6 +18,10 @@ from torch.nn.parallel import DistributedDataParallel
 
 STEPS = 10
 
+# It holds for the whole process, so one thread must not end it for the others.
+_for_good = contextlib.ExitStack()
+_for_good.enter_context(loss_parallel())
+
 
 def new_model():
     # Threads that are ranks share the default generator.
@@ -34,9 +38,8 @@ def batch(step):
 
 def train_step(model, optimizer, tokens):
     logits = model(tokens[:, :-1])
-    with loss_parallel() if isinstance(logits, DTensor) else contextlib.nullcontext():
-        loss = F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
-        loss.backward()
+    loss = F.cross_entropy(logits.flatten(0, 1), tokens[:, 1:].flatten())
+    loss.backward()
     optimizer.step()
     optimizer.zero_grad()
     return loss.detach().to_local() if isinstance(loss, DTensor) else loss.detach()
@@ -65,7 +68,10 @@ class Job:
             for module in (*self.model.blocks, self.model):
                 fully_shard(module, mesh=self.data_mesh)
         if data == "ddp":
-            index, megabytes = torch.tpu.current_device(), None if compiled else 0.03  # Dynamo wants 1 or more.
+            index, megabytes = (
+                torch.tpu.current_device(),
+                None if compiled else 0.03,
+            )  # Dynamo wants 1 or more.
             self.model = DistributedDataParallel(self.model, device_ids=[index], bucket_cap_mb=megabytes)
             self.model = torch.compile(self.model) if compiled else self.model
         self.optimizer = torch.optim.AdamW(self.model.parameters(), lr=1e-2)

@@ -34,7 +34,7 @@ def _while_loop(
     operands: Sequence[Any],
 ) -> list[Tensor]:
     like = [*state, *operands]
-    return _C.loop(subgraph(condition, like), subgraph(body, like), list(state), _tensors(operands))
+    return _C.loop(subgraph(condition, like), subgraph(body, like), list(state), _tensors(operands), 0)
 
 
 def _scan(
@@ -65,7 +65,9 @@ def _scan(
         return [index + 1, *results[:carried], *stacks]
 
     first = xs[0].new_zeros(1, dtype=torch.int32)
-    return _C.loop(lambda values: [values[0] < count], iterate, [first, *start, *ys], [*xs, *fixed])[1:]
+    return _C.loop(lambda values: [values[0] < count], iterate, [first, *start, *ys], [*xs, *fixed], count)[
+        1:
+    ]
 
 
 OPERATORS: dict[str, Callable[..., list[Tensor]]] = {

@@ -1,7 +1,9 @@
 """`torch.tpu`. Names follow `torch.cuda` wherever it has one."""
 
+import importlib
 import sys
 from types import ModuleType
+from typing import TYPE_CHECKING
 
 from torch import Event, Stream
 
@@ -50,23 +52,47 @@ from torch_systolic.tpu._random import (
 )
 from torch_systolic.tpu._streams import current_stream, default_stream, set_stream, stream
 
+if TYPE_CHECKING:
+    from torch_systolic._tools.bench import bench
+    from torch_systolic._tools.checkers import compare, find_nan
+    from torch_systolic._tools.doctor import doctor
+    from torch_systolic._tools.planner import plan
+    from torch_systolic._tools.report import Plan
+    from torch_systolic._tools.summary import summary
+
+# Imported on first use, from these modules.
+_TOOLS = {
+    "Plan": "report",
+    "bench": "bench",
+    "compare": "checkers",
+    "doctor": "doctor",
+    "find_nan": "checkers",
+    "plan": "planner",
+    "summary": "summary",
+}
+
 __all__ = [
     "Compile",
     "EagerMode",
     "Event",
+    "Plan",
     "Precision",
     "ProgramReport",
     "Stream",
     "_is_in_bad_fork",
+    "bench",
+    "compare",
     "current_device",
     "current_stream",
     "default_stream",
     "device",
     "device_count",
+    "doctor",
     "eager_mode",
     "empty_cache",
     "explain_compiles",
     "export",
+    "find_nan",
     "get_amp_supported_dtype",
     "get_device_name",
     "get_rng_state",
@@ -86,6 +112,7 @@ __all__ = [
     "memory_reserved",
     "memory_stats",
     "pallas",
+    "plan",
     "precision",
     "reset_accumulated_memory_stats",
     "reset_peak_memory_stats",
@@ -99,6 +126,7 @@ __all__ = [
     "stablehlo_op",
     "stats",
     "stream",
+    "summary",
     "synchronize",
     "verify",
 ]
@@ -110,6 +138,11 @@ class _Module(ModuleType):
     # Activation checkpointing keeps the random state only for a module that has this.
     _initialized = property(lambda _: is_initialized())
     eager_mode = property(lambda _: _modes.get_eager_mode(), lambda _, mode: _modes.set_eager_mode(mode))
+
+    def __getattr__(self, name: str) -> object:
+        if name not in _TOOLS:
+            raise AttributeError(f"module 'torch.tpu' has no attribute {name!r}")
+        return getattr(importlib.import_module(f"torch_systolic._tools.{_TOOLS[name]}"), name)
 
 
 sys.modules[__name__].__class__ = _Module
