@@ -8,7 +8,7 @@ CXX_SOURCES := $(wildcard csrc/*/*.cpp csrc/*/*.h)
 CXX_TESTS := $(wildcard tests/cpp/*.cpp tests/cpp/*.h)
 
 .PHONY: build demo test test-full test-cpp test-package test-hosts coverage lint format clean
-.PHONY: bench bench-compiles bench-attention bench-ddp
+.PHONY: wheel docs bench bench-compiles bench-attention bench-ddp bench-twins bench-host
 
 build: .venv/built
 
@@ -47,6 +47,12 @@ coverage: build
 test-package:
 	PYTHON=$(PYTHON) tools/check_package.sh
 
+wheel: .venv/requirements
+	tools/build_wheel.sh
+
+docs: build
+	$(BIN)/python tools/build_docs.py
+
 test-hosts: build
 	tools/two_hosts.sh
 
@@ -73,6 +79,12 @@ bench-attention: build
 
 bench-ddp: build
 	$(BIN)/torchrun --standalone --nproc-per-node=2 benchmarks/ddp.py
+
+bench-twins: build
+	$(BIN)/python benchmarks/twins/compare.py $(ARGS)
+
+bench-host: build
+	$(BIN)/python benchmarks/host.py $(ARGS)
 
 clean:
 	rm -rf .venv build

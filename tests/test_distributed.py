@@ -64,7 +64,7 @@ def cases(kind, ranks, scenarios, *marks):
     [
         *cases("threads", 4, (*COLLECTIVES, *FAILURES, "programs.one_launch", "programs.bad_index")),
         *cases("threads", 2, (*MODULES, *TRAINING)),
-        *cases("processes", 2, (*COLLECTIVES, *FAILURES, "modules.random_dtensors", "training.ddp")),
+        *cases("processes", 2, (*COLLECTIVES, *FAILURES, "modules.random_dtensors", "programs.profiled", "training.ddp")),
         *cases("threads", 2, (*COLLECTIVES, *COMPILED), full),
         *cases("threads", 4, GRID, full),
         *cases("processes", 2, (*MODULES, *TRAINING[1:], *COMPILED), full),

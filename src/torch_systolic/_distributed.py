@@ -12,6 +12,9 @@ import torch.distributed as dist
 
 from torch_systolic import _C, _slice
 
+if dist.is_available():
+    from torch._C import _distributed_c10d as c10d
+
 if TYPE_CHECKING:
     from torch._C._distributed_c10d import Store, _DistributedBackendOptions
 
@@ -24,20 +27,22 @@ planned_sizes: list[int] = []
 
 def _is_one_process(store: "Store", rank: int, size: int) -> bool:
     own = f"{_TOKEN} {os.getpid()}"
-    return all(each == own for each in _slice.share(dist.PrefixStore("process", store), rank, size, own))
+    return all(each == own for each in _slice.share(c10d.PrefixStore("process", store), rank, size, own))
 
 
 def _create(options: "_DistributedBackendOptions", _: object) -> dist.ProcessGroup:
     store, rank, size, timeout = options.store, options.group_rank, options.group_size, options.timeout
+    for_tensors: c10d.Backend
+    for_messages: c10d.Backend
     if _C.is_rehearsing():
         planned_sizes.append(size)
-        for_tensors = for_messages = torch._C._distributed_c10d.FakeProcessGroup._create_internal(rank, size)
+        for_tensors = for_messages = c10d.FakeProcessGroup._create_internal(rank, size)
         has_interconnect = True
     else:
         if _C.uses_chips() and not options.global_ranks_in_group:
             _slice.join(store, rank, size)
         for_tensors, for_messages = (
-            dist.ProcessGroupGloo(dist.PrefixStore(prefix, store), rank, size, timeout)
+            dist.ProcessGroupGloo(c10d.PrefixStore(prefix, store), rank, size, timeout)
             for prefix in ("cpu", "tpu")
         )
         has_interconnect = _C.uses_chips() or _is_one_process(store, rank, size)

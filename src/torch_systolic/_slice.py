@@ -8,7 +8,6 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-import torch.distributed as dist
 
 import _systolic_autoload
 from torch_systolic import _C
@@ -93,12 +92,14 @@ def environment(
 
 
 def _addresses(store: "Store", rank: int, size: int) -> list[str]:
+    from torch._C._distributed_c10d import PrefixStore
+
     # The port is held until every rank has chosen, so that no two choose the same.
     with socket.socket() as held:
         held.bind(("", 0))
         own = f"{socket.gethostname()}:{held.getsockname()[1]}"
         attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        return share(dist.PrefixStore(f"slice {attempt}", store), rank, size, own)
+        return share(PrefixStore(f"slice {attempt}", store), rank, size, own)
 
 
 def join(store: "Store | None" = None, rank: int = 0, size: int = 1) -> None:
@@ -106,13 +107,15 @@ def join(store: "Store | None" = None, rank: int = 0, size: int = 1) -> None:
 
     Under a launcher its variables are used, since the device may be used before there is a process group.
     """
+    from torch.distributed.rendezvous import rendezvous
+
     global _store
     chips = _systolic_autoload.tpu_chips()
     with _lock:
         if _store is not None or not chips or _C.is_started() or os.environ.get("TPU_PROCESS_ADDRESSES"):
             return
         if all(os.environ.get(name) for name in ("RANK", "WORLD_SIZE", "MASTER_ADDR", "MASTER_PORT")):
-            store, rank, size = next(dist.rendezvous("env://"))
+            store, rank, size = next(rendezvous("env://"))
         if store is not None and size > 1:
             os.environ.update(
                 environment(chips[0], len(chips), rank, _addresses(store, rank, size), os.environ)

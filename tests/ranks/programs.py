@@ -1,5 +1,7 @@
 """Compiled graphs with collectives, where one program can span the ranks."""
 
+import contextlib
+
 import pytest
 import torch
 import torch.distributed as dist
@@ -27,6 +29,16 @@ def one_launch(rank, size):
     y = layer(moved)
     assert count("launches") - before == size
     assert_matches(y, (size * x.sin() @ x).cos() + 1)
+
+
+def profiled(rank, size):
+    with torch.profiler.profile() if rank == 0 else contextlib.nullcontext() as profile:
+        dist.all_reduce(torch.ones(3).to("tpu"))
+        torch.tpu.synchronize()
+        dist.barrier()
+    assert rank or {"tpu::collective", "all_reduce (sum) of f32[3]"} <= {
+        each.key for each in profile.key_averages()
+    }
 
 
 def bad_index(rank, size):

@@ -1,5 +1,6 @@
 """Calls a graph's operators one by one, each on behalf of the user's line that it came from."""
 
+import contextlib
 import functools
 import os
 import re
@@ -64,6 +65,10 @@ class Interpreter(torch.fx.Interpreter):
         super().__init__(module)
         self.extra_traceback = False
         self._captures = captures
+
+    def _set_current_node(self, node: Node) -> Any:
+        # The base class writes to a global here, which another thread may be using to compile.
+        return contextlib.nullcontext()
 
     def run_node(self, n: Node) -> Any:
         if n.op != "call_function":

@@ -51,7 +51,7 @@ def _written(op: Any, args: Any, kwargs: Any) -> list[Any]:
 
 class Checker(TorchDispatchMode):
     def __init__(self) -> None:
-        super().__init__()
+        TorchDispatchMode.__init__(self)
         self.checked = 0
         self.unchecked: set[str] = set()
 

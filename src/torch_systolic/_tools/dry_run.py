@@ -12,8 +12,8 @@ from typing import Any
 
 import safetensors.torch
 import torch
-import torch.distributed as dist
 import torch.distributed.checkpoint
+from torch._C._distributed_c10d import TCPStore
 
 from torch_systolic import _distributed, _slice
 from torch_systolic._tools import estimate, recording, scripts, tables
@@ -32,7 +32,7 @@ def _skip_saving() -> None:
         skip() if isinstance(f, str | os.PathLike) else real(value, f, *args, **kwargs)
 
     torch.save = save  # type: ignore[assignment]
-    safetensors.torch.save_file = torch.distributed.checkpoint.save = skip  # type: ignore[assignment]
+    safetensors.torch.save_file = torch.distributed.checkpoint.save = skip  # type: ignore[attr-defined]
 
 
 def _keep_large_models_off_the_host() -> None:
@@ -50,7 +50,7 @@ def _keep_large_models_off_the_host() -> None:
 
 
 def _pose_as_torchrun(ranks: int) -> object:
-    store = dist.TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
+    store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE=str(ranks), TORCHELASTIC_USE_AGENT_STORE="True")
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(store.port), TORCHELASTIC_RESTART_COUNT="0")
     return store

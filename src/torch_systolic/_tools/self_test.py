@@ -6,11 +6,12 @@ import sys
 import torch
 import torch.distributed as dist
 
+from torch_systolic import tpu
 from torch_systolic._tools import checkers
 
 
 def plugin() -> str:
-    return f"{torch.tpu.device_count()} x {torch.tpu.get_device_name()}"
+    return f"{tpu.device_count()} x {tpu.get_device_name()}"
 
 
 def _gradient(device: str) -> torch.Tensor:
@@ -24,7 +25,7 @@ def arithmetic() -> str:
 
 
 def compiler() -> str:
-    with torch.tpu.verify("v6e:2x2") as reports:
+    with tpu.verify("v6e:2x2") as reports:
         result = torch.ones(8).to("tpu") + 1
     return f"{len(reports)} program on {result.numel()} values compiles for v6e"
 
@@ -50,7 +51,7 @@ def operators() -> str:
 
 
 def collectives() -> str:
-    torch.tpu.set_device(int(os.environ["LOCAL_RANK"]))
+    tpu.set_device(int(os.environ["LOCAL_RANK"]))
     dist.init_process_group("tpu_dist")
     size, results = dist.get_world_size(), {}
     for device in ("cpu", "tpu"):

@@ -111,7 +111,7 @@ class Generation(Workload):
             **prompt, do_sample=False, min_new_tokens=self.TOKENS, max_new_tokens=self.TOKENS
         )
         mark_step()
-        return tokens.tolist()[0][-self.TOKENS :]
+        return list(tokens.tolist()[0][-self.TOKENS :])
 
 
 class TransformerBlock(nn.Module):
@@ -133,7 +133,7 @@ class TransformerBlock(nn.Module):
         )
         attended = F.scaled_dot_product_attention(q, k, v, is_causal=True)
         x = x + self.projection(attended.transpose(1, 2).reshape(batch, length, width))
-        return x + self.down(F.gelu(self.up(self.mlp_norm(x))))
+        return torch.add(x, self.down(F.gelu(self.up(self.mlp_norm(x)))))
 
 
 class GPT(nn.Module):
@@ -156,7 +156,8 @@ class GPT(nn.Module):
         if length > self.context:
             raise ValueError(f"{length} tokens do not fit in a context of {self.context}")
         x = self.tokens(tokens) + self.positions(torch.arange(length, device=tokens.device))
-        return self.head(self.norm(self.blocks(x)))
+        logits: Tensor = self.head(self.norm(self.blocks(x)))
+        return logits
 
 
 class ResidualBlock(nn.Module):
