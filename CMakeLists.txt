@@ -75,3 +75,10 @@ target_link_libraries(_C PRIVATE c10 torch_cpu torch_python ${CMAKE_DL_LIBS})
 # The disk cache tells builds apart by this ID. PyTorch is imported first, so its libraries need no path.
 target_link_options(_C PRIVATE -Wl,--build-id)
 install(TARGETS _C DESTINATION torch_systolic)
+
+# The package reads this before it loads the extension, which another PyTorch could crash.
+file(STRINGS "${torch_dir}/version.py" torch_version REGEX "^__version__")
+string(REGEX MATCH "[0-9][^'\"+]*" torch_version "${torch_version}")
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${torch_dir}/version.py")
+file(CONFIGURE OUTPUT _built_with.py CONTENT "TORCH_VERSION = \"${torch_version}\"\n")
+install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_built_with.py" DESTINATION torch_systolic)

@@ -1,25 +1,69 @@
 #!/usr/bin/env bash
-# Installs the last commit from its git URL, with build isolation, into a new environment, and uses it there.
+# Installs each of the given wheels and sdists into a new environment outside the checkout, and uses it there.
+# With no arguments, builds both first. The sdist's installation compiles everything again.
 set -euo pipefail
 root=$(cd "$(dirname "$0")/.." && pwd)
+if (($# == 0)); then
+  make -C "$root" wheel
+  set -- "$root"/dist/*.whl "$root"/dist/*.tar.gz
+fi
 scratch=$(mktemp -d)
 trap 'rm -rf "$scratch"' EXIT
-cd "$scratch"
+unset PYTHONPATH "${!SYSTOLIC_@}"
+export SYSTOLIC_FALLBACK=error
 
-"${PYTHON:-python3}" -m venv env
-env/bin/python -m pip install --quiet --no-compile numpy "git+file://$root"
-export SYSTOLIC_CACHE_DIR=$scratch/cache SYSTOLIC_FALLBACK=error
-env/bin/python -c '
-import torch, torch_systolic
-model = torch.nn.Linear(4, 1).to("tpu")
-optimizer = torch.optim.SGD(model.parameters(), lr=0.05)
-for _ in range(50):
-    optimizer.zero_grad()
-    loss = (model(torch.ones(8, 4, device="tpu")) - 3).square().mean()
-    loss.backward()
-    optimizer.step()
-assert loss.item() < 1e-6, loss
-'
-SYSTOLIC_PLUGIN=cpu env/bin/python -c 'import torch; assert torch.ones(3, device="tpu").sum().item() == 3'
-env/bin/systolic cache info
-echo "The installed package works."
+check() (
+  package=$(realpath "$1")
+  cd "$(mktemp -d -p "$scratch")"
+  "${PYTHON:-python3}" -m venv env
+  export SYSTOLIC_CACHE_DIR=$PWD/cache
+  # From here on, the wheel has no compiler to find.
+  if [[ $package == *.whl ]]; then
+    path=$PWD/env/bin
+  else
+    path=$PWD/env/bin:$PATH
+  fi
+  PATH=$path python -m pip install --quiet --no-compile "$package"
+  PATH=$PWD/env/bin
+
+  python - <<'END'
+import importlib.resources
+
+import torch
+
+assert not hasattr(torch, "tpu") or torch.tpu.get_device_name() != "cpu", "The device must be opt-in."
+import torch_systolic
+
+for name in ("py.typed", "_C.pyi"):
+    assert (importlib.resources.files(torch_systolic) / name).is_file(), name
+
+
+def train(device, prepare):
+    torch.manual_seed(0)
+    layer = torch.nn.TransformerEncoderLayer(16, 2, 32, dropout=0.0, batch_first=True)
+    model = torch.nn.Sequential(torch.nn.Embedding(10, 16), layer, torch.nn.Linear(16, 10)).to(device)
+    optimizer = torch.optim.AdamW(model.parameters(), lr=0.01)
+    tokens, forward, losses = torch.randint(10, (4, 8)).to(device), prepare(model), []
+    for _ in range(20):
+        optimizer.zero_grad()
+        loss = torch.nn.functional.cross_entropy(forward(tokens).mT, 9 - tokens)
+        loss.backward()
+        optimizer.step()
+        losses.append(loss.item())
+    return losses
+
+
+expected = train("cpu", lambda model: model)
+assert expected[-1] < expected[0] / 4, expected
+for prepare in (lambda model: model, torch.compile):
+    torch.testing.assert_close(train("tpu", prepare), expected, rtol=1e-2, atol=0)
+END
+  SYSTOLIC_PLUGIN=cpu python -c 'import torch; assert torch.ones(3, device="tpu").sum().item() == 3'
+  systolic bench mlp --modes eager --steps 2
+  systolic cache info
+  echo "${package##*/} works."
+)
+
+for package in "$@"; do
+  check "$package"
+done
