@@ -16,7 +16,7 @@ from tqdm import tqdm
 
 import torch_systolic  # noqa: F401  On a TPU machine, `import torch` is enough.
 
-WARM_UP = 3  # These steps wait for the compiler, so they are left out of the throughput.
+WARM_UP = 5  # These steps wait for the compiler, so they are left out of the throughput.
 
 
 def positive(text):
