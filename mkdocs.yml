@@ -12,7 +12,7 @@ validation:
 theme:
   name: material
   font: false # The site fetches nothing from other hosts.
-  features: [content.code.copy, navigation.footer, navigation.sections]
+  features: [content.code.copy, navigation.footer, navigation.sections, toc.integrate]
   palette:
     - media: "(prefers-color-scheme: light)"
       scheme: default

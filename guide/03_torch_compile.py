@@ -59,7 +59,7 @@ def _(bars, depth, nn, timeit, torch):
             name: 1e6 * min(timeit.repeat(lambda call=call: call(x).cpu(), number=1, repeat=200))
             for name, call in {"Eager": model, "Compiled": compiled}.items()
         }
-    bars(microseconds, xlabel=f"Microseconds for the best of 200 calls, on {torch.tpu.get_device_name()!r}")
+    bars(microseconds, xlabel="Microseconds for the best of 200 calls")
     return compiled, difference, x
 
 

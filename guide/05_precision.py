@@ -72,7 +72,7 @@ def _(inner, table, torch):
             ((each - exact).norm() / exact.norm()).item() for each in (sum(_terms), _product)
         ]
     table(
-        ["Precision", "Relative error, imitated", f"Relative error on {torch.tpu.get_device_name()!r}"],
+        ["Precision", "Relative error, imitated", "On the device"],
         [(f"`{name}`", *(f"{each:.1e}" for each in row)) for name, row in errors.items()],
     )
 

@@ -102,11 +102,11 @@ def _(mo):
     Every rank must call the same collectives in the same order. So reduce a metric on all ranks, as the
     script does, and put only the `print` under `if rank == 0`.
 
-    To see whether a job fits a slice before you have one, plan it. The planner runs the script as rank 0, and
+    To see whether a job fits a slice before you have one, plan it. The planner runs a script as rank 0, and
     the other ranks are never started:
 
     ```sh
-    systolic plan --target v6e:2x2 guide/scripts/parallel.py
+    systolic plan --target v6e:2x2 train.py
     ```
     """)
 

@@ -55,9 +55,9 @@ def _(mo):
     mo.md(r"""
     ## The profiler
 
-    PyTorch's profiler shows the device's stages as `tpu::` events. The first run of this cell includes the
-    compile. Move the slider, and it is gone. `profile.export_chrome_trace` writes the same events as a
-    timeline.
+    PyTorch's profiler shows the device's stages as `tpu::` events. A cut's time includes its compiles and
+    launches. The first run of this cell has a compile. Move the slider, and that is gone.
+    `profile.export_chrome_trace` writes the same events as a timeline.
     """)
 
 

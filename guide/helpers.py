@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import subprocess
 import sys
 import types
@@ -39,6 +40,7 @@ def python(*arguments, **settings):
 def text(*values, language="text"):
     """Shows values as `print` would, with the guide's own paths shortened."""
     printed = "\n".join(map(str, values)).replace(f"{GUIDE}{os.sep}", "")
+    printed = re.sub(r"\S*__marimo__cell_\w+\.py:", "a cell's line ", printed)
     return mo.md(f"```{language}\n{printed.rstrip()}\n```")
 
 

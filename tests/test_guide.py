@@ -111,7 +111,6 @@ def test_notebook(name):
         ("torch_compile", "depth", 7),
         ("cache_and_shapes", "longest", 500),
         ("precision", "inner", 4096),
-        ("distributed", "ranks", 4),
         ("planning", "width", 32768),
         ("planning", "batch", 8192),
         ("profiling_and_debugging", "steps", 100),

@@ -7,6 +7,7 @@ import enum
 import inspect
 import io
 import itertools
+import logging
 import os
 import posixpath
 import re
@@ -95,12 +96,14 @@ def signature(name: str, function: Any) -> str:
     """From the source, where annotations have their short names."""
     node = ast.parse(textwrap.dedent(inspect.getsource(function))).body[0]
     returns = ast.unparse(node.returns).strip("'") if node.returns else "None"
+    returns = returns.replace("contextlib.Abstract", "")
     if hasattr(function, "__wrapped__"):
         returns = returns.replace("Iterator", "ContextManager")
-    parameters = ast.unparse(node.args).removeprefix("self, ")
+    parameters = ast.unparse(node.args).replace("=", " = ")
     line = f"{name}({parameters})" + ("" if returns == "None" else f" -> {returns}")
     if len(line) > 88:
-        line = line.replace(f"({parameters})", f"(\n    {parameters}\n)")
+        listed = "".join(f"    {each},\n" for each in re.split(r", (?=\*|\w+:)", parameters))
+        line = line.replace(f"({parameters})", f"(\n{listed})")
     return f"```python\n{line}\n```"
 
 
@@ -114,7 +117,7 @@ def members(kind: type) -> str:
             rows.append(f"| `{node.target.id}` | {types}{'. ' * bool(about)}{about} |")
         elif isinstance(node, ast.Assign):
             rows.append(f"| `{node.targets[0].id}` | {about} |")
-    return "\n".join(["| Member | |", "|---|---|", *rows])
+    return "\n".join(["| Member | Description |", "|---|---|", *rows])
 
 
 def api_page() -> str:
@@ -213,6 +216,7 @@ def build_site(runs: Sequence[Run], site: Path) -> None:
 
 def main() -> None:
     argparse.ArgumentParser(description=__doc__).parse_args()
+    logging.basicConfig(format="%(message)s")  # MkDocs logs what is wrong with a page.
     runs, site = [], ROOT / "build" / "site"
     with tempfile.TemporaryDirectory() as cache:
         os.environ["SYSTOLIC_CACHE_DIR"] = cache  # The pages show a first run.
