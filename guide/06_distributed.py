@@ -54,9 +54,9 @@ def _(mo):
     mo.md(r"""
     ## Running it
 
-    On the CPU plugin, processes exchange tensors through Gloo. On chips, collectives are part of the compiled
-    program; that path has not run on a chip yet. To try it, close the other notebooks, since only one process
-    can hold a chip, and choose as many ranks as there are chips.
+    On the CPU plugin, processes exchange tensors through Gloo. On chips they use the interconnect, which is
+    untried. To try it, close the other notebooks, since only one process can hold a chip, and choose as many
+    ranks as there are chips.
     """)
 
 
