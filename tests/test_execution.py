@@ -338,3 +338,15 @@ def test_compiles_are_explained_and_a_storm_is_warned_of_once(run):
     assert ".py:5, in <module>: operator 2 is aten::exp" in last
     assert result.stderr.count("explain_compiles") == 1
     assert "The last time, aten::neg is now" in result.stderr
+
+
+def test_a_loop_that_reads_launches_layers_while_it_records():
+    layers = [torch.nn.TransformerEncoderLayer(8, 2, 8, dropout=0) for _ in range(24)]
+    model, x = torch.nn.Sequential(*layers).requires_grad_(False), torch.randn(3, 2, 8)
+    expected, model = model(x), model.to("tpu")
+    assert_matches(model(x.to("tpu")), expected, rtol=1e-3, atol=1e-3)
+    with counted() as whole:
+        with counted() as early:
+            y = model(x.to("tpu"))
+        assert_matches(y, expected, rtol=1e-3, atol=1e-3)
+    assert whole.programs == 0 and early.launches >= whole.launches - 3 > 4

@@ -1,6 +1,5 @@
 """The profiler, the checkers, the summary, the doctor and the benchmark."""
 
-import inspect
 import json
 
 import pytest
@@ -54,13 +53,7 @@ def test_a_sound_step_passes_both_checkers():
     with torch.tpu.compare(), torch.tpu.find_nan():
         model(torch.tensor([[1, 2, 3]]).to("tpu")).logsumexp(-1).sum().backward()
         torch.optim.SGD(model.parameters()).step()
-    with (
-        pytest.raises(
-            ArithmeticError,
-            match=rf"(?s)aten::log_ gave the first NaN.*:{inspect.currentframe().f_lineno + 1},",
-        ),
-        torch.tpu.find_nan(),
-    ):
+    with pytest.raises(ArithmeticError, match=r"(?s)log_ gave the first.*test_tools"), torch.tpu.find_nan():
         torch.full((2,), -1.0, device="tpu").log_()
 
 

@@ -72,3 +72,16 @@ def test_products_of_narrow_numbers():
 
 def test_boundaries_that_end_in_nan():
     check(torch.searchsorted, torch.tensor([0, 1, 2, torch.nan]), torch.tensor([0.5, 1.5, torch.nan]))
+
+
+@pytest.mark.parametrize("shapes", [((16, 8), (3, 8, 4)), ((3, 4, 8), (8, 16)), ((4, 16), (16, 8))])
+def test_grouped_products(shapes):
+    def product(a, b, ends):
+        y = torch.nn.functional.grouped_mm(a.requires_grad_(), b.requires_grad_(), offs=ends)
+        return y, torch.autograd.grad(y.square().sum(), (a, b))
+
+    check(product, *map(torch.randn, shapes), torch.tensor([4, 4, 16], dtype=torch.int32))
+
+
+def test_a_histogram_of_integers():
+    assert torch.tensor([0, 1, 1, 3], dtype=torch.int32).to("tpu").histc(4, 0, 3).tolist() == [1, 2, 0, 1]

@@ -67,7 +67,7 @@ class Enclosure {
  private:
   Tensors operands_;
   c10::DeviceIndex device_;
-  std::vector<ArrayRef> inputs_;
+  graph::Arrays inputs_;
 };
 
 Values passed(size_t count) { return Values(count, hlo::constant(0, hlo::DType::I64)); }

@@ -59,7 +59,7 @@ Region merged(Graph& graph, std::span<const Region> regions, c10::ScalarType dty
   Region whole{flat_geometry(dtype, begin, end), nullptr};
   Digest key = Digest().add(static_cast<uint64_t>(dtype)).add(end - begin);
   std::vector<const Geometry*> written;
-  std::vector<ArrayRef> arrays;
+  graph::Arrays arrays;
   for (const Region& region : regions) {
     if (!region.array) continue;
     region.geometry->add_to(key, begin);
@@ -242,7 +242,7 @@ Contents::Regions regions_under(const at::TensorBase& tensor) {
   return Contents::Regions(regions.begin(), regions.end());
 }
 
-ArrayRef apply(Graph& graph, const char* name, const Digest& key, std::vector<ArrayRef> inputs,
+ArrayRef apply(Graph& graph, const char* name, const Digest& key, graph::Arrays inputs,
                c10::function_ref<hlo::Value(const hlo::Values&)> body) {
   auto kernel = kernels.obtain(Digest(key).add(reinterpret_cast<uint64_t>(name)), [&] {
     hlo::Builder builder;

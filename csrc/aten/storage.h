@@ -31,8 +31,7 @@ void write(const at::TensorBase& tensor, graph::ArrayRef array);
 device::Contents::Regions regions_under(const at::TensorBase& tensor);
 
 // Records a kernel of one result. `key` must cover all that `body` depends on, and its inputs' types.
-graph::ArrayRef apply(graph::Graph& graph, const char* name, const Digest& key,
-                      std::vector<graph::ArrayRef> inputs,
+graph::ArrayRef apply(graph::Graph& graph, const char* name, const Digest& key, graph::Arrays inputs,
                       c10::function_ref<hlo::Value(const hlo::Values&)> body);
 
 }  // namespace systolic::aten

@@ -19,7 +19,7 @@ bool are_same(const device::Contents::Regions& a, const device::Contents::Region
 }
 
 // Tensors like the given ones, over placeholders, which are appended to `parameters`.
-Tensors placeholders_like(const Tensors& tensors, std::vector<ArrayRef>& parameters, c10::DeviceIndex device,
+Tensors placeholders_like(const Tensors& tensors, graph::Arrays& parameters, c10::DeviceIndex device,
                           bool closes_gaps) {
   Tensors all;
   for (const at::Tensor& tensor : tensors) {
@@ -74,7 +74,7 @@ Digest Trace::signature(const Tensors& inputs) {
 Trace::Trace(const Tensors& inputs, const TensorFunction& function, c10::DeviceIndex device, bool closes_gaps)
     : device_(device) {
   graph::Capture capture(device);
-  std::vector<ArrayRef> parameters, results;
+  graph::Arrays parameters, results;
   {
     Tensors arguments = placeholders_like(inputs, parameters, device, closes_gaps);
     std::vector<device::Contents::Regions> before;
@@ -119,7 +119,7 @@ Tensors Trace::replay(const Tensors& inputs) const {
   note_operator(graph);
   Tensors outputs;
   {
-    std::vector<ArrayRef> arguments, results;
+    graph::Arrays arguments, results;
     for (const at::Tensor& input : inputs) arguments.push_back(read(input));
     for (size_t i = 0; i < key_count_; ++i)
       std::ranges::move(next_key_words(std::nullopt, device_), std::back_inserter(arguments));

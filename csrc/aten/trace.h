@@ -17,7 +17,7 @@ using TensorFunction = std::function<Tensors(const Tensors&)>;
 // What a function records on placeholders for its inputs, less what its results do not need.
 struct Captured {
   std::vector<graph::Node> nodes;
-  std::vector<graph::ArrayRef> parameters, results, key_words;
+  graph::Arrays parameters, results, key_words;
 };
 
 Captured capture_function(const Tensors& inputs, const TensorFunction& function, c10::DeviceIndex device);
@@ -50,7 +50,7 @@ class Trace {
 
   const c10::DeviceIndex device_;
   size_t key_count_ = 0;
-  std::vector<graph::ArrayRef> constants_;
+  graph::Arrays constants_;
   std::vector<int> written_;  // The routine's results are these inputs' new values, and then the regions.
   std::vector<Storage> storages_;
   std::vector<Output> outputs_;

@@ -12,7 +12,7 @@ Capture::~Capture() { innermost = outer_; }
 Capture* Capture::current() { return innermost; }
 
 ArrayRef Capture::placeholder(hlo::Type type) {
-  auto array = std::make_shared<Array>();
+  auto array = new_array();
   array->type = std::make_shared<const hlo::Type>(std::move(type));
   return array;
 }

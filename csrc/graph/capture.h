@@ -18,7 +18,7 @@ class Capture {
   static ArrayRef placeholder(hlo::Type type);
   // One for an int32 half of a random key. The outermost capture has them all, in order.
   ArrayRef new_key_word();
-  const std::vector<ArrayRef>& key_words() const { return outer_ ? outer_->key_words() : key_words_; }
+  const Arrays& key_words() const { return outer_ ? outer_->key_words() : key_words_; }
 
   void append(Node node, int device);
   std::vector<Node> take_nodes() { return std::move(nodes_); }
@@ -30,7 +30,7 @@ class Capture {
   const int device_;
   Capture* const outer_;
   std::vector<Node> nodes_;
-  std::vector<ArrayRef> key_words_;
+  Arrays key_words_;
 };
 
 }  // namespace systolic::graph

@@ -72,7 +72,7 @@ void Executor::wait() {
 
 bool Executor::is_idle() { return std::ranges::all_of(arrivals_, &Arrival::has_ended) && stream_.is_idle(); }
 
-void Executor::run(std::vector<Node>& nodes, const std::vector<size_t>& ends, bool exact) {
+void Executor::run(std::vector<Node>& nodes, const std::vector<size_t>& ends, bool exact, bool throttles) {
   if (ends.empty()) return failures_.undo_updates();
   failure_.reset();
   if (!planner_ || planner_->is_exact() != exact || planner_->is_full()) planner_.emplace(exact);
@@ -85,7 +85,7 @@ void Executor::run(std::vector<Node>& nodes, const std::vector<size_t>& ends, bo
   }
   failures_.undo_updates();
   std::erase_if(nodes, has_run);
-  stream_.throttle();
+  if (throttles) stream_.throttle();
   if (failure_) throw *failure_;
 }
 
@@ -97,6 +97,7 @@ void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size
   std::vector<std::pair<Segment, Planned>> programs;
   for (size_t begin = 0; size_t end : ends) {
     Segment segment(nodes.subspan(begin, end - begin), pass);
+    forecast_.note(segment);
     Planned planned = planner.plan(segment);
     if (!rehearsal) planned.program->prepare(target);
     programs.emplace_back(std::move(segment), std::move(planned));
@@ -136,7 +137,7 @@ void Executor::run_around_failures(std::span<Node> nodes, const std::vector<size
 }
 
 void Executor::run_apart(Node& whole, bool exact) {
-  std::vector<ArrayRef> outputs(whole.outputs().begin(), whole.outputs().end());
+  Arrays outputs(whole.outputs().begin(), whole.outputs().end());
   std::vector<Node> parts = whole.kernel->parts->instantiate(whole.inputs(), outputs);
   // The whole keeps its inputs from being donated, so it can run again if this is interrupted.
   rerun(parts, exact);

@@ -3,6 +3,7 @@
 
 #include "graph/exchange.h"
 #include "graph/failure.h"
+#include "graph/forecast.h"
 #include "graph/plan.h"
 
 namespace systolic::graph {
@@ -22,7 +23,7 @@ class Executor {
   //
   // If a compiler refuses one, the refusal is thrown, but only after everything that does not depend on the
   // refused operator has been launched. After any other exception, `nodes` holds what has not run.
-  void run(std::vector<Node>& nodes, const std::vector<size_t>& ends, bool exact);
+  void run(std::vector<Node>& nodes, const std::vector<size_t>& ends, bool exact, bool throttles = true);
 
   // The runs since the last call were parts of one step. So sizes that differ among them are no sign of
   // changing sizes.
@@ -35,6 +36,7 @@ class Executor {
   bool is_idle();
 
   runtime::Stream& stream() { return stream_; }
+  Forecast& forecast() { return forecast_; }
 
  private:
   void run_around_failures(std::span<Node> nodes, const std::vector<size_t>& ends, Planner& planner);
@@ -50,6 +52,7 @@ class Executor {
   runtime::Stream stream_;
   std::optional<Error> failure_;
   Failures failures_;
+  Forecast forecast_;
   std::optional<Planner> planner_;
   std::deque<std::shared_ptr<Arrival>> arrivals_;  // Not yet seen to have ended.
   bool has_exchanged_ = false;

@@ -102,7 +102,9 @@ void Graph::append(Node node) {
   std::lock_guard lock(pending_mutex_);
   pending_weight_ += node.kernel->weight;
   pending_.push_back(std::move(node));
-  if (pending_weight_ >= kMostPendingOperators || uploaded_bytes_ >= kMostPendingUploads) is_overfull_ = true;
+  if (pending_weight_ >= kMostPendingOperators || uploaded_bytes_ >= kMostPendingUploads)
+    is_overfull_ = wants_cut_ = true;
+  if (pending_.size() >= due_) wants_cut_ = true;
 }
 
 std::shared_ptr<Arrival> Graph::exchange(Node node) {
@@ -122,7 +124,7 @@ std::shared_ptr<Arrival> Graph::exchange(Node node) {
   const Kernel& kernel = *node.kernel;
   if (kernel.parts) arrival->wait();
   if (kernel.parts && arrival->is_declined()) {
-    std::vector<ArrayRef> outputs(node.outputs().begin(), node.outputs().end());
+    Arrays outputs(node.outputs().begin(), node.outputs().end());
     for (Node& part : kernel.parts->instantiate(node.inputs(), outputs)) append(std::move(part));
     return arrival;
   }
@@ -140,34 +142,42 @@ void Graph::cut_locked(Cause cause) {
     nodes.swap(pending_);
     uploaded = std::exchange(uploaded_bytes_, 0);
     pending_weight_ = 0;
-    is_overfull_ = false;
+    is_overfull_ = wants_cut_ = false;
   }
+  Forecast& forecast = executor_.forecast();
   // What does not run goes back, ahead of whatever other threads have recorded meanwhile.
   auto put_back = [&] {
     std::lock_guard lock(pending_mutex_);
     std::ranges::move(pending_, std::back_inserter(nodes));
     nodes.swap(pending_);
     pending_weight_ = weight_of(pending_);
+    due_ = forecast.due();
+    if (cause == Cause::Forecast) uploaded_bytes_ += uploaded;
   };
   try {
     executor_.prune(nodes);
     std::vector<size_t> ends;
-    if (cause == Cause::Exchange) {
+    bool was_read = false;
+    if (cause == Cause::Forecast) {
+      ends = forecast.ready(nodes);
+    } else if (cause == Cause::Exchange) {
       ends = program_ends(nodes);
     } else if (cause != Cause::Overflow) {
-      cut_since_backward_ = true;
+      was_read = cut_since_backward_.exchange(true) && cause == Cause::Need;
       expects_state_ = false;
       if (cause == Cause::EndOfStep) group_chains(nodes);
-      ends = program_ends(nodes);
+      ends = forecast.remaining_ends(nodes);
     } else if (uploaded >= kMostPendingUploads || weight_of(nodes) >= kMostPendingOperators / 2) {
       ends = iteration_ends(nodes);
     } else {
       std::lock_guard lock(pending_mutex_);
       uploaded_bytes_ += uploaded;
     }
-    executor_.run(nodes, ends, mode != Mode::Fused);
-    if (cause != Cause::Exchange) executor_.end_step();
+    executor_.run(nodes, ends, mode != Mode::Fused, /*throttles=*/cause != Cause::Forecast);
+    if (cause != Cause::Forecast) forecast.end_cut(was_read);
+    if (cause != Cause::Forecast && cause != Cause::Exchange) executor_.end_step();
   } catch (...) {
+    forecast.end_cut(false);
     put_back();
     throw;
   }
@@ -176,7 +186,7 @@ void Graph::cut_locked(Cause cause) {
 
 void Graph::settle_now() {
   Running running(*this);
-  cut_locked(mode == Mode::Fused ? Cause::Overflow : Cause::Need);
+  cut_locked(mode != Mode::Fused ? Cause::Need : is_overfull_ ? Cause::Overflow : Cause::Forecast);
   if (mode == Mode::Blocking) executor_.stream().wait(/*for_all=*/true);
 }
 
@@ -231,7 +241,7 @@ void Graph::abandon() {
 }
 
 ArrayRef Graph::upload(const std::byte* data, hlo::Type type) {
-  auto array = std::make_shared<Array>();
+  auto array = new_array();
   array->type = std::make_shared<const hlo::Type>(std::move(type));
   int64_t bytes = array->type->bytes();
   if (Rehearsal* rehearsal = Rehearsal::current()) {
@@ -276,7 +286,7 @@ void Graph::download(const ArrayRef& array, std::byte* data) {
 }
 
 ArrayRef Graph::copy(const ArrayRef& array, Graph& to) {
-  auto copied = std::make_shared<Array>();
+  auto copied = new_array();
   copied->type = array->type;
   copied->state = computed(array);
   if (auto* staged = std::get_if<Array::OnHost>(&copied->state)) {

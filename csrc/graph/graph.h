@@ -39,7 +39,7 @@ class Graph {
 
   // Call after each operator, holding no reference to an array that it replaced. May cut.
   void settle() {
-    if (mode != Mode::Fused || is_overfull_.load(std::memory_order_relaxed)) [[unlikely]]
+    if (mode != Mode::Fused || wants_cut_.load(std::memory_order_relaxed)) [[unlikely]]
       settle_now();
   }
 
@@ -67,7 +67,7 @@ class Graph {
 
  private:
   class Running;
-  enum class Cause { Need, EndOfStep, Overflow, Exchange };
+  enum class Cause { Need, EndOfStep, Overflow, Exchange, Forecast };
 
   explicit Graph(int device) : device_(device), executor_(device) {}
   void settle_now();
@@ -81,7 +81,8 @@ class Graph {
   std::vector<Node> pending_;
   size_t pending_weight_ = 0;
   int64_t uploaded_bytes_ = 0;  // Since the last cut.
-  std::atomic<bool> is_overfull_ = false;
+  size_t due_ = Forecast::kNever;
+  std::atomic<bool> is_overfull_ = false, wants_cut_ = false;
   std::atomic<bool> cut_since_backward_ = true;
   std::atomic<bool> expects_state_ = false;
 

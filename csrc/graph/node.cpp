@@ -9,6 +9,7 @@ Kernel::Kernel(std::string name, hlo::Function function, std::vector<runtime::Ch
       function(std::move(function)),
       checks(std::move(checks)) {
   form = hlo::skeleton(this->function).add(this->checks.size());
+  skeleton = form.word();
   digest = Digest(form).add(hlo::numbers(this->function));
   for (const hlo::Type& type : this->function.types) form.add(type.dims);
   makes_zeros = this->function.results.size() == 1 && this->checks.empty();
@@ -47,14 +48,14 @@ ArrayRef scalar(uint64_t bits, hlo::DType carrier) {
     for (size_t i = 0; i < all->size(); ++i) (*all)[i].dtype = static_cast<hlo::DType>(i);
     return all;
   }();
-  auto array = std::make_shared<Array>();
+  auto array = new_array();
   array->type = {std::shared_ptr<void>(), &types[static_cast<int>(carrier)]};
   array->state = Array::Scalar{bits};
   return array;
 }
 
 ArrayRef new_output(const std::shared_ptr<const Kernel>& kernel, size_t index) {
-  auto array = std::make_shared<Array>();
+  auto array = new_array();
   array->type = {kernel, &kernel->function.types[kernel->function.results[index]]};
   return array;
 }

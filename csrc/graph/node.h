@@ -8,6 +8,7 @@
 #include <utility>
 #include <variant>
 
+#include "base/recycler.h"
 #include "hlo/function.h"
 #include "runtime/stream.h"
 
@@ -31,6 +32,7 @@ struct Kernel {
   std::vector<runtime::Check> checks;
   Digest digest;
   Digest form;                           // The same for kernels that differ only in offsets and constants.
+  uint64_t skeleton;                     // The same for those that differ in sizes too.
   bool contracts = false;                // Has a matrix product or a convolution.
   bool makes_zeros = false;              // Does nothing else.
   bool is_foreign = false;               // Calls a library.
@@ -78,8 +80,10 @@ struct Array {
 };
 
 using ArrayRef = std::shared_ptr<Array>;
+using Arrays = std::vector<ArrayRef, Recycler<ArrayRef>>;
 using Site = std::shared_ptr<const std::string>;  // The user's line; null if it was not captured.
 
+inline ArrayRef new_array() { return std::allocate_shared<Array>(Recycler<Array>()); }
 ArrayRef scalar(uint64_t bits, hlo::DType carrier);
 
 ArrayRef new_output(const std::shared_ptr<const Kernel>& kernel, size_t index);
@@ -98,7 +102,7 @@ struct Node {
   }
 
   std::shared_ptr<const Kernel> kernel;
-  std::vector<ArrayRef> arrays;
+  Arrays arrays;
   Site site;
 };
 

@@ -15,7 +15,7 @@ namespace {
 bool is_small(const hlo::Type& type) { return type.bytes() <= 4 << 20; }
 
 ArrayRef array_with(std::shared_ptr<const hlo::Type> type, decltype(Array::state) state) {
-  auto array = std::make_shared<Array>();
+  auto array = new_array();
   array->type = std::move(type);
   array->state = std::move(state);
   return array;

@@ -8,8 +8,7 @@
 
 namespace systolic::graph {
 
-Routine::Routine(std::span<const Node> nodes, std::vector<ArrayRef>& parameters,
-                 std::span<const ArrayRef> results) {
+Routine::Routine(std::span<const Node> nodes, Arrays& parameters, std::span<const ArrayRef> results) {
   std::unordered_set<ArrayRef> known(parameters.begin(), parameters.end());
   auto meet = [&](const ArrayRef& array) {
     if (known.insert(array).second)
@@ -35,9 +34,8 @@ Routine::Routine(std::span<const Node> nodes, std::vector<ArrayRef>& parameters,
   for (const ArrayRef& result : results) results_.push_back(slots.at(result));
 }
 
-std::vector<Node> Routine::instantiate(std::span<const ArrayRef> arguments,
-                                       std::vector<ArrayRef>& results) const {
-  std::vector<ArrayRef> slots(arguments.begin(), arguments.end());
+std::vector<Node> Routine::instantiate(std::span<const ArrayRef> arguments, Arrays& results) const {
+  Arrays slots(arguments.begin(), arguments.end());
   for (const ArrayRef& each : scalars_)
     slots.push_back(scalar(std::get<Array::Scalar>(each->state).bits, each->type->dtype));
   size_t next = slots.size();
@@ -134,7 +132,7 @@ std::vector<Node> fused(std::vector<Node> nodes, std::span<const ArrayRef> resul
       wholes[i] = parts[0];
       continue;
     }
-    std::vector<ArrayRef> inputs, outputs;
+    Arrays inputs, outputs;
     for (const Node& part : parts) {
       for (const ArrayRef& output : part.outputs()) {
         if (needed.contains(output)) outputs.push_back(output);

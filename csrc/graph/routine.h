@@ -10,10 +10,10 @@ class Routine {
  public:
   // An array that the nodes use, but that is neither theirs, a scalar nor among `parameters`, is appended to
   // those.
-  Routine(std::span<const Node> nodes, std::vector<ArrayRef>& parameters, std::span<const ArrayRef> results);
+  Routine(std::span<const Node> nodes, Arrays& parameters, std::span<const ArrayRef> results);
 
   // New nodes over `arguments`. They write to the arrays in `results`, which are made where they are null.
-  std::vector<Node> instantiate(std::span<const ArrayRef> arguments, std::vector<ArrayRef>& results) const;
+  std::vector<Node> instantiate(std::span<const ArrayRef> arguments, Arrays& results) const;
   // Adds the nodes' instructions to the function being built, with their scalars as constants. Appends a
   // verdict for each of `checks`.
   hlo::Values emit(const hlo::Values& arguments, hlo::Values& verdicts) const;
@@ -28,7 +28,7 @@ class Routine {
     std::vector<int> inputs;
   };
 
-  std::vector<ArrayRef> scalars_;
+  Arrays scalars_;
   std::vector<Step> steps_;
   std::vector<int> results_;
 };

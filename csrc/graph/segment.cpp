@@ -50,6 +50,7 @@ Segment::Segment(std::span<Node> nodes, uint64_t pass) : nodes(nodes) {
   for (const Node& node : nodes) {
     digest.add(node.kernel->digest);
     form.add(node.kernel->form.word());
+    outline.add(node.kernel->skeleton);
     for (const ArrayRef& input : node.inputs()) {
       const auto* scalar = std::get_if<Array::Scalar>(&input->state);
       if (meet(*input)) {
@@ -60,7 +61,7 @@ Segment::Segment(std::span<Node> nodes, uint64_t pass) : nodes(nodes) {
           inputs.push_back(input.get());
         }
       }
-      digest.add(2 * input->mark.slot + (scalar != nullptr));
+      outline.add(2 * input->mark.slot + (scalar != nullptr));
     }
     for (const ArrayRef& output : node.outputs()) meet(*output);
   }
@@ -68,12 +69,13 @@ Segment::Segment(std::span<Node> nodes, uint64_t pass) : nodes(nodes) {
     for (const ArrayRef& output : node.outputs()) {
       if (output.use_count() == output->mark.references) continue;
       outputs.push_back(output.get());
-      digest.add(output->mark.slot);
+      outline.add(output->mark.slot);
     }
   }
   aliases = donations(parameters, outputs);
-  digest.add(outputs.size());
-  for (hlo::Alias alias : aliases) digest.add(alias.parameter).add(alias.result);
+  outline.add(outputs.size());
+  for (hlo::Alias alias : aliases) outline.add(alias.parameter).add(alias.result);
+  digest.add(outline);
 }
 
 hlo::Module Segment::module() const {

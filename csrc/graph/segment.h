@@ -21,7 +21,8 @@ struct Segment {
   std::vector<Array*> outputs;  // The results that a tensor or a later node still refers to.
   std::vector<hlo::Alias> aliases;
   Digest digest;
-  Digest form;  // Of the kernels' forms alone.
+  Digest form;     // Of the kernels' forms alone.
+  Digest outline;  // As `digest`, but without sizes, offsets and constants.
 };
 
 }  // namespace systolic::graph

@@ -26,9 +26,9 @@ std::pair<Value, Value> span_of(Value x, const std::vector<double>& given) {
 }
 
 LOWER("histc", [](Value input, int64_t bins, double least, double most) {
-  require_floats({input});
+  if (!is_integer(input.dtype())) require_floats({input});  // CUDA takes integers, and libraries rely on it.
   require(bins > 0, "bins must be > 0");
-  Value x = widen(input);
+  Value x = is_integer(input.dtype()) ? input.to(DType::F32) : widen(input);
   auto [low, high] = span_of(x, least == most ? std::vector<double>() : std::vector{least, most});
   std::tie(low, high) = std::pair(select(low == high, low - 1, low), select(low == high, high + 1, high));
   Value bin = minimum(exact_quotient((x - low) * bins, high - low).to(DType::I32), bins - 1);
