@@ -32,6 +32,8 @@ def records(lines):
             separator = max("\t,;| ", key=lambda each: line.count(each) if each != " " else 0.5)
         fields = next(csv.reader([line], delimiter=separator, skipinitialspace=separator != " "))
         fields = [field.strip() for field in fields]
+        if fields[len(NAMES) :] == [""]:  # A separator ends the line.
+            fields.pop()
         if len(fields) != len(NAMES):
             raise ValueError(
                 f"line {number} has {len(fields)} fields, not 40: a label, 13 numbers and 26 categories, "

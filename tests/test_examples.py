@@ -300,6 +300,7 @@ def read_clicks(content, name="clicks"):
         "semicolons": table(separator=";"),
         "bars": table(separator="|"),
         "spaces": table(separator=" "),
+        "trailing-separator": table(end="\t\n"),
         "header": table([HEADER, *ROWS]),
         "windows": "\ufeff" + table([HEADER, *ROWS], ",", "\r\n"),
         "empty-rows": table([[], ROWS[0], [""] * 40, [" "], ROWS[1], []], ";"),
