@@ -42,28 +42,37 @@ def block(weights: Weights, name: str, x: Array, heads: int) -> Array:
     return x + linear(weights, f"{name}.down", jax.nn.gelu(hidden, approximate=False))
 
 
+def mean_loss(logits: Array, targets: Array) -> Array:
+    """Picks each target by comparison, which a TPU fuses, where a gather's gradient would be a scatter."""
+    return -(jax.nn.log_softmax(logits) * jax.nn.one_hot(targets, logits.shape[-1])).sum(-1).mean()
+
+
 def cross_entropy(weights: Weights, inputs: Array, targets: Array, heads: int) -> Array:
     x = weights["tokens.weight"][inputs] + weights["positions.weight"][: inputs.shape[1]]
     for index in range(sum(name.endswith(".qkv.weight") for name in weights)):
         x = block(weights, f"blocks.{index}", x, heads)
-    logits = linear(weights, "head", layer_norm(weights, "norm", x))
-    return -jnp.take_along_axis(jax.nn.log_softmax(logits), targets[..., None], axis=-1).mean()
+    return mean_loss(linear(weights, "head", layer_norm(weights, "norm", x)), targets)
+
+
+def adamw(state: State, gradients: Weights, rate: float, count: int) -> State:
+    """Computes in float32, whatever the state is kept in."""
+    decay, step_size, correction = 1 - rate * WEIGHT_DECAY, rate / (1 - BETA1**count), 1 - BETA2**count
+    updated: State = ({}, {}, {})
+    for name, gradient in gradients.items():
+        weight, mean, square, g = (each[name].astype(jnp.float32) for each in (*state, gradients))
+        mean, square = BETA1 * mean + (1 - BETA1) * g, BETA2 * square + (1 - BETA2) * g * g
+        weight = weight * decay - step_size * mean / (jnp.sqrt(square / correction) + EPSILON)
+        for part, value in zip(updated, (weight, mean, square), strict=True):
+            part[name] = value.astype(gradient.dtype)
+    return updated
 
 
 @partial(jax.jit, static_argnames="heads", donate_argnames="state")
 def train_step(
     state: State, inputs: Array, targets: Array, rate: float, count: int, heads: int
 ) -> tuple[State, Array]:
-    weights, means, squares = state
-    loss, gradients = jax.value_and_grad(cross_entropy)(weights, inputs, targets, heads)
-    means = jax.tree.map(lambda mean, g: BETA1 * mean + (1 - BETA1) * g, means, gradients)
-    squares = jax.tree.map(lambda square, g: BETA2 * square + (1 - BETA2) * g * g, squares, gradients)
-    decay, step_size, correction = 1 - rate * WEIGHT_DECAY, rate / (1 - BETA1**count), 1 - BETA2**count
-
-    def update(weight: Array, mean: Array, square: Array) -> Array:
-        return weight * decay - step_size * mean / (jnp.sqrt(square / correction) + EPSILON)
-
-    return (jax.tree.map(update, weights, means, squares), means, squares), loss
+    loss, gradients = jax.value_and_grad(cross_entropy)(state[0], inputs, targets, heads)
+    return adamw(state, gradients, rate, count), loss
 
 
 class Training:

@@ -1,0 +1,58 @@
+"""Compiles eager PyTorch steps and their JAX twins for TPUs, and prints the compiler's estimates.
+
+    python benchmarks/twins/compare.py [workload ...] [--targets v6e:1x1 ...]
+
+No figure comes from TPU hardware. Both sides get the same compiler options, and one pass for float32
+products. The compiler estimates no cycles for gathers, scatters, sorts, pooling windows and some reshapes.
+"""
+
+import argparse
+import os
+import sys
+from pathlib import Path
+
+os.environ["JAX_PLATFORMS"] = "cpu"  # JAX only traces.
+sys.path.insert(0, str(Path(__file__).parent.parent))
+
+import pairs
+import programs
+import torch
+
+COLUMNS = "Workload", "Target", "Cycles", "Twin's", "Ratio", "Peak, MB", "Twin's", "Ratio"
+
+
+def twin_text(kind: type[pairs.Pair]) -> str:
+    with torch.device("meta"):
+        pair = kind(small=False)
+    return pair.twin.trace(*pairs.twin_arguments(pair)).lower(lowering_platforms=("tpu",)).as_text()
+
+
+def row(*cells: str) -> None:
+    print(f"| {' | '.join(cells)} |", flush=True)
+
+
+def compare(name: str, targets: list[str]) -> None:
+    kind = pairs.PAIRS[name]
+    launches, text = programs.record(lambda: kind(small=False).step), twin_text(kind)
+    for target in targets:
+        ours, twin = programs.compile_launches(launches, target), programs.compile_text(text, target)
+        cycles = f"{ours.cycles:,.0f}", f"{twin.cycles:,.0f}", f"{ours.cycles / twin.cycles:.3f}"
+        peaks = (f"{each.peak_bytes / 1e6:,.1f}" for each in (ours, twin))
+        row(name, target, *cycles, *peaks, f"{ours.peak_bytes / twin.peak_bytes:.3f}")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("workloads", nargs="*", help=f"any of {', '.join(pairs.PAIRS)}; all by default")
+    parser.add_argument("--targets", nargs="+", default=["v6e:1x1", "v5e:1x1"])
+    arguments = parser.parse_args()
+    if unknown := set(arguments.workloads) - set(pairs.PAIRS):
+        parser.error(f"there is no workload {', '.join(sorted(unknown))}")
+    row(*COLUMNS)
+    row("---", "---", *["---:"] * (len(COLUMNS) - 2))
+    for name in arguments.workloads or pairs.PAIRS:
+        compare(name, arguments.targets)
+
+
+if __name__ == "__main__":
+    main()

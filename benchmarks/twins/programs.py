@@ -1,0 +1,70 @@
+"""What the TPU's compiler makes of a step, on either side."""
+
+import dataclasses
+import gc
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from torch_systolic import _C
+from torch_systolic._tools import optimized, recording
+
+
+@dataclasses.dataclass(frozen=True)
+class Compiled:
+    """All of a step's programs."""
+
+    instructions: list[optimized.Instruction]
+    peak_bytes: int
+    fresh_bytes: int
+    """Of the outputs that take over no input's buffer."""
+    launches: int
+
+    @property
+    def cycles(self) -> float:
+        return sum(each.cycles for each in self.instructions)
+
+
+def _summed(reports: list[dict[str, Any]], bystanders: list[int]) -> Compiled:
+    fresh = [each["output_bytes"] - each["aliased_bytes"] for each in reports]
+    needed = [each["argument_bytes"] + each["temporary_bytes"] for each in reports]
+    instructions = [each for report in reports for each in optimized.instructions(report["optimized"])]
+    return Compiled(
+        instructions, max(map(sum, zip(fresh, needed, bystanders, strict=True))), sum(fresh), len(reports)
+    )
+
+
+def record(build: Callable[[], Callable[[], object]]) -> list[recording.Launch]:
+    """The steady launches of the step that `build` returns, each with the bytes that it leaves untouched.
+
+    Nothing is computed, and that includes the weights.
+    """
+    gc.collect()
+    steps, before, precision = [], torch.tpu.memory_allocated(), torch.get_float32_matmul_precision()
+
+    def step() -> object:
+        if not steps:
+            with torch.device("tpu"):
+                steps.append(build())
+            torch.tpu.synchronize()
+        return steps[0]()
+
+    torch.set_float32_matmul_precision("medium")
+    try:
+        launches = recording.record_call(step).launches
+    finally:
+        torch.set_float32_matmul_precision(precision)
+    return [
+        (each, max(resident - before - each.describe()["argument_bytes"], 0)) for each, resident in launches
+    ]
+
+
+def compile_launches(launches: list[recording.Launch], target: str) -> Compiled:
+    distinct = {program.fingerprint(): program for program, _ in launches}
+    reports = {key: _C.compile_for(program, target, "") for key, program in distinct.items()}
+    return _summed([reports[each.fingerprint()] for each, _ in launches], [rest for _, rest in launches])
+
+
+def compile_text(text: str, target: str) -> Compiled:
+    return _summed([_C.compile_for(text, target, "")], [0])
