@@ -90,7 +90,6 @@ def pretrained(tmp_path_factory):
 def trainer_for(model, folder, callbacks=None, **settings):
     import transformers
 
-    forget_accelerator()
     usual = {"max_steps": 4, "logging_steps": 1, "save_strategy": "no", "learning_rate": 1e-2}
     arguments = transformers.TrainingArguments(
         folder, per_device_train_batch_size=4, disable_tqdm=True, report_to=[], **usual | settings
@@ -444,7 +443,7 @@ def test_lightning_under_torchrun(tmp_path):
 @pytest.mark.full
 def test_trainer_and_accelerate_under_torchrun_given_the_manuals_lines(tmp_path):
     script = """
-        trainer = trainer_for(llama(), ".")
+        trainer = trainer_for(llama(), ".", accelerator_config={"use_configured_state": True})
         trainer.train()
         assert str(trainer.model.device) == f"tpu:{rank}" and trainer.accelerator.num_processes == 2
         assert trainer.accelerator.gather(torch.tensor([rank], device="tpu")).tolist() == [0, 1]
