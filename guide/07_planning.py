@@ -41,7 +41,7 @@ def _(mo):
 @app.cell
 def _(mo):
     width = mo.ui.slider(
-        steps=[1024, 4096, 16384, 32768], value=4096, label="Width", show_value=True, debounce=True
+        steps=[1024, 4096, 16384, 20480], value=4096, label="Width", show_value=True, debounce=True
     )
     width
     return (width,)

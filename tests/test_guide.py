@@ -66,7 +66,7 @@ def distributed(shown):
 def planning(shown):
     assert shown.large.fits
     assert shown.large.parameter_bytes == sum(each.nbytes for each in shown.model.parameters())
-    assert shown.small.fits == (shown.width.value < 32768)
+    assert shown.small.fits == (shown.width.value < 20480)
     assert (shown.large.bound == "compute") == (shown.batch.value == 8192)
     assert {each.kind for each in shown.hazards} >= {"padding", "precision", "read"}
 
@@ -111,7 +111,7 @@ def test_notebook(name):
         ("torch_compile", "depth", 7),
         ("cache_and_shapes", "longest", 500),
         ("precision", "inner", 4096),
-        ("planning", "width", 32768),
+        ("planning", "width", 20480),
         ("planning", "batch", 8192),
         ("profiling_and_debugging", "steps", 100),
         ("custom_kernels", "limit", 0.5),
