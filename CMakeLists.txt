@@ -62,9 +62,9 @@ add_layer(profiler -O1)
 add_layer(bindings -Og)
 target_compile_definitions(profiler PRIVATE USE_KINETO)
 target_include_directories(profiler SYSTEM PRIVATE "${torch_dir}/include/kineto")
-set_property(SOURCE csrc/aten/operator.cpp csrc/aten/storage.cpp PROPERTY COMPILE_OPTIONS -O2)
-set_property(SOURCE csrc/aten/operator.cpp csrc/aten/storage.cpp csrc/aten/view.cpp csrc/aten/dtype.cpp
-             PROPERTY SKIP_PRECOMPILE_HEADERS ON)
+set(hot csrc/aten/operator.cpp csrc/aten/storage.cpp csrc/aten/tensor.cpp csrc/aten/tracking.cpp)
+set_property(SOURCE ${hot} PROPERTY COMPILE_OPTIONS -O2)
+set_property(SOURCE ${hot} csrc/aten/view.cpp csrc/aten/dtype.cpp PROPERTY SKIP_PRECOMPILE_HEADERS ON)
 target_precompile_headers(aten PRIVATE <ATen/core/dispatch/Dispatcher.h> <torch/library.h>)
 target_precompile_headers(distributed PRIVATE <torch/csrc/distributed/c10d/Backend.hpp>)
 target_precompile_headers(bindings PRIVATE csrc/bindings/define.h)
@@ -75,10 +75,3 @@ target_link_libraries(_C PRIVATE c10 torch_cpu torch_python ${CMAKE_DL_LIBS})
 # The disk cache tells builds apart by this ID. PyTorch is imported first, so its libraries need no path.
 target_link_options(_C PRIVATE -Wl,--build-id)
 install(TARGETS _C DESTINATION torch_systolic)
-
-# The package reads this before it loads the extension, which another PyTorch could crash.
-file(STRINGS "${torch_dir}/version.py" torch_version REGEX "^__version__")
-string(REGEX MATCH "[0-9][^'\"+]*" torch_version "${torch_version}")
-set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS "${torch_dir}/version.py")
-file(CONFIGURE OUTPUT _built_with.py CONTENT "TORCH_VERSION = \"${torch_version}\"\n")
-install(FILES "${CMAKE_CURRENT_BINARY_DIR}/_built_with.py" DESTINATION torch_systolic)
