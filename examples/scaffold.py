@@ -145,7 +145,7 @@ def report(options, count, unit, seconds):
     else:
         peak = torch.get_device_module(options.device).max_memory_allocated()
         memory = f"tensors on the device peaked at {peak / 2**20:,.1f} MB"
-    say(f"{count / seconds:,.1f} {unit}/s on {options.device}; {memory}.")
+    say(f"{count / seconds:,.2f} {unit}/s on {options.device}; {memory}.")
 
 
 def require_folder_for(file):
