@@ -1,4 +1,4 @@
-"""What the host pays: to record, as work grows, in memory, and on import. Times are the recording thread's own."""
+"""What the host pays: to record, as work grows, in memory, and on import. Times are one thread's."""
 
 import argparse
 import os
@@ -71,9 +71,7 @@ def decoding() -> None:
         reals.append(timed(step))
         cuts.append(time.thread_time() - start)
     floor, real, whole = (1000 * statistics.median(each) for each in (floors, reals, cuts))
-    print(
-        f"A SmolLM2 decoding step: the floor is {floor:.1f} ms, and the call takes {real:.1f} ms ({real / floor:.2f}x)"
-    )
+    print(f"SmolLM2 decoding: the floor is {floor:.1f} ms, and a call {real:.1f} ms ({real / floor:.2f}x)")
     print(f"  with all of its launches, {whole:.1f} ms ({whole / floor:.2f}x)")
 
 
@@ -118,9 +116,8 @@ def memory() -> None:
     before = megabytes("VmRSS")
     model = torch.nn.Sequential(*(torch.nn.Linear(2048, 2048, bias=False) for _ in range(64))).to("tpu")
     weights = sum(each.nbytes for each in model.parameters()) / 2**20
-    print(
-        f"Building and moving {weights:.0f} MB of weights peaks at {(megabytes('VmHWM') - before) / weights:.2f}x that"
-    )
+    copies = (megabytes("VmHWM") - before) / weights
+    print(f"Building and moving {weights:.0f} MB of weights peaks at {copies:.2f}x that")
 
 
 def importing() -> None:

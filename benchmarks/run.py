@@ -7,6 +7,7 @@ import argparse
 import sys
 from pathlib import Path
 
+import chart
 import peers
 import report
 from measure import Measurement, measure
@@ -21,6 +22,7 @@ def parse_arguments() -> argparse.Namespace:
         )
     parser.add_argument("--rounds", type=int, default=5, help="timed rounds (default: 5)")
     parser.add_argument("--json", type=Path, metavar="FILE", help="also write the measurements here")
+    parser.add_argument("--chart", type=Path, metavar="FILE", help="also draw them here, as SVG")
     parser.add_argument(
         "--time-limit", type=float, default=240, metavar="SECONDS", help="for a worker's turn (default: 240)"
     )
@@ -86,6 +88,8 @@ def main() -> int:
         if arguments.json:  # After each workload, so that an interrupted run keeps what it measured.
             arguments.json.write_text(report.as_json(measurements))
     print(report.as_markdown(measurements, arguments.rounds))
+    if arguments.chart:
+        arguments.chart.write_text(chart.as_svg(measurements))
     ours = [m for m in measurements if m.runner.startswith("systolic")]
     return 1 if any(m.problem or m.check.startswith("DIFFERS") for m in ours) else 0
 

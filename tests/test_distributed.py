@@ -25,7 +25,7 @@ COLLECTIVES = named(
     "reductions dtypes movement odd_shapes uneven_sizes changing_sizes sends coalesced_and_asynchronous "
     "objects subgroups functional_forms",
 )
-FAILURES = named("failures", "different_calls bad_arguments absent_rank")
+FAILURES = named("failures", "different_calls bad_arguments absent_rank updates_after_a_failure late_rank")
 MODULES = named(
     "modules",
     "ddp_options sync_batch_norm fsdp2_options dtensors ranks_that_differ compiled_ranks_that_differ",
@@ -64,7 +64,11 @@ def cases(kind, ranks, scenarios, *marks):
     [
         *cases("threads", 4, (*COLLECTIVES, *FAILURES, "programs.one_launch", "programs.bad_index")),
         *cases("threads", 2, (*MODULES, *TRAINING)),
-        *cases("processes", 2, (*COLLECTIVES, *FAILURES, "modules.random_dtensors", "programs.profiled", "training.ddp")),
+        *cases(
+            "processes",
+            2,
+            (*COLLECTIVES, *FAILURES, "modules.random_dtensors", "programs.profiled", "training.ddp"),
+        ),
         *cases("threads", 2, (*COLLECTIVES, *COMPILED), full),
         *cases("threads", 4, GRID, full),
         *cases("processes", 2, (*MODULES, *TRAINING[1:], *COMPILED), full),

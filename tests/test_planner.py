@@ -95,6 +95,25 @@ def test_a_plan_changes_nothing(steps_before):
         kept[0].cpu()
 
 
+def test_a_plan_spares_tensors_that_are_replaced_and_files(tmp_path):
+    weight, grown, count = torch.ones(3).to("tpu"), torch.ones(2).to("tpu"), torch.full((3,), 5, device="tpu")
+    saved, seen = tmp_path / "weights.pt", []
+    saved.write_text("real")
+
+    def step():
+        weight.data = weight.data * 2
+        grown.resize_(100).fill_(3)
+        seen.append(int(count.sum()))
+        with open(saved, "wb") as file:
+            torch.save(weight, file)
+        torch.save(weight, tmp_path / "new.pt")
+        os.replace(tmp_path / "new.pt", saved)
+        saved.unlink()
+
+    recording.record_call(step)
+    assert (weight.tolist(), grown.tolist(), seen[0], saved.read_text()) == ([1] * 3, [1] * 2, 15, "real")
+
+
 def test_reads_give_small_values_and_zeros_for_products():
     x, seen = torch.ones(4, 4).to("tpu"), []
     recording.record_call(lambda: seen.append(((x.cumsum(0) + 1).sum().item(), ((x @ x).sum() + 5).item())))

@@ -22,15 +22,14 @@ def faults():
     for count in range(1, 4):
         sum([x.detach().cos()] * count).tolist()
     torch.linalg.eigvals(torch.eye(2).to("tpu"))
-faults() if len(sys.argv) > 1 else [print(main([tool, "--json", __file__, "faults"]), end="\\0") for tool in TOOLS]
+faults() if len(sys.argv) > 1 else print(main([TOOL, "--json", __file__, "faults"]))
 """
 
 
 def test_each_tool_names_the_line_of_a_planted_fault(run):
     def tool(name):
-        text, _, status = (
-            run(PLANTED.replace("TOOLS", repr([name])), prelude="").stdout.rstrip("\0").rpartition("\n")
-        )
+        output = run(PLANTED.replace("TOOL", repr(name)), prelude="").stdout
+        text, _, status = output.strip().rpartition("\n")
         return json.loads(text), int(status)
 
     for name, operator, line in (("compare", "aten::erf", 7), ("find-nan", "aten::div.Tensor", 8)):

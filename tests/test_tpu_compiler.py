@@ -46,3 +46,17 @@ def test_random_numbers():
         ]
     assert reports
     assert all(len(set(each.tolist())) == 8 for each in drawn)
+
+
+def test_gathered_matrices_in_a_product_compile():
+    experts = torch.randn(4, 32, 32).to("tpu").requires_grad_()
+    x, owners = (
+        torch.randn(8, 78, 32).to("tpu", torch.bfloat16).requires_grad_(),
+        torch.arange(8).to("tpu") % 4,
+    )
+
+    def step():
+        y = x @ experts[owners].mT.bfloat16()
+        return y, torch.autograd.grad(y.float().square().sum(), [experts, x])
+
+    assert torch.tpu.plan(step, "v6e:2x2").compiles

@@ -262,3 +262,11 @@ def test_copies_between_devices():
     assert y.tolist() == [2, 4, 6, 8]
     with pytest.raises(RuntimeError, match="same device"):
         x + y
+
+
+def test_very_wide_rows_are_recut():
+    def recut(x):
+        return x.sin().view(-1, 512).cos().view(4, -1).exp().view(2, -1) + 1
+
+    x = torch.randn(2, 2**18)
+    torch.testing.assert_close(recut(x.to("tpu")).cpu(), recut(x))

@@ -208,7 +208,10 @@ void write(const at::TensorBase& tensor, ArrayRef array) {
   Geometry view = geometry_of(tensor);
   if (tensor.is_non_overlapping_and_dense()) {
     std::span<Region> regions = contents.overlapping(view.begin, view.end);
-    if (regions.size() == 1 && tensor.dim() > 1) {
+    // A large buffer that nothing has written yet need not be made for the sake of one part.
+    if (regions.size() == 1 &&
+        (tensor.dim() > 1 ||
+         (!regions[0].array && regions[0].geometry->end - regions[0].geometry->begin > 1 << 22))) {
       const Geometry& around = *regions[0].geometry;
       if (around.sizes.size() == 1 && around.dtype == view.dtype && around.begin <= view.begin &&
           around.end >= view.end && around.end - around.begin > view.end - view.begin) {

@@ -67,7 +67,7 @@ c10::DataPtr new_data(size_t bytes, c10::DeviceIndex device) {
     at_boundary([&] { runtime::require_room(static_cast<int64_t>(bytes), device); });
   auto* contents = new Contents;
   contents->device = device;
-  contents->address = new_address(bytes);
+  contents->first_address = contents->address = new_address(bytes);
   Directory::add(contents);
   return {bytes ? reinterpret_cast<void*>(contents->address) : nullptr,
           contents,
@@ -174,7 +174,9 @@ void resize_storage(const c10::Storage& storage, size_t bytes) {
     Contents& old = contents_of(storage);
     std::lock_guard lock(old.mutex);
     std::span<Region> kept = old.overlapping(0, static_cast<int64_t>(bytes));
-    static_cast<Contents*>(data.get_context())->regions.assign(kept.begin(), kept.end());
+    auto& resized = *static_cast<Contents*>(data.get_context());
+    resized.regions.assign(kept.begin(), kept.end());
+    resized.first_address = old.first_address;
   }
   storage.set_data_ptr_noswap(std::move(data));
   storage.set_nbytes(bytes);

@@ -19,7 +19,7 @@ class Sandbox {
  private:
   graph::Rehearsal rehearsal_;
   std::map<graph::Graph*, std::vector<graph::Node>> pending_;
-  std::unordered_map<uint64_t, Contents::Regions> regions_;  // By address.
+  std::unordered_map<uint64_t, Contents::Regions> regions_;  // By first address.
   std::vector<int64_t> limits_;                              // By device.
 };
 

@@ -28,7 +28,12 @@ const T& only(const std::vector<T>& list) {
 }
 
 void assign(const at::Tensor& target, const at::Tensor& result) {
-  target.copy_(result.reshape(target.sizes()));
+  // A flat target is a bucket, which is read by rank again.
+  if (target.dim() == 1 && target.is_contiguous()) {
+    target.view(result.sizes()).copy_(result);
+  } else {
+    target.copy_(result.reshape(target.sizes()));
+  }
 }
 
 // Along the first dimension.

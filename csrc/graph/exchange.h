@@ -29,6 +29,7 @@ class Arrival {
   // These throw the user's interruption, and the second also the failure.
   void wait_for_end() const;
   void wait();
+  bool was_awaited() const { return is_reported_; }
   bool is_declined() const { return is_declined_; }
   // Gives an array that is arriving its buffer or its failure. Throws only the user's interruption.
   static void settle(Array& array);

@@ -42,7 +42,7 @@ std::shared_ptr<Arrival> Executor::start_exchange(const Node& node) {
   has_exchanged_ = true;
   for (const ArrayRef& input : node.inputs()) {
     Arrival::settle(*input);
-    input->home = 0;  // Or whether its buffer can be donated would depend on how far the exchange has come.
+    input->is_lent = true;
   }
   if (Rehearsal* rehearsal = Rehearsal::current()) return rehearsal->exchange(node, device_);
 

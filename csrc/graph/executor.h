@@ -35,6 +35,7 @@ class Executor {
   void wait();
   bool is_idle();
 
+  bool has_exchanged() const { return has_exchanged_; }
   runtime::Stream& stream() { return stream_; }
   Forecast& forecast() { return forecast_; }
 

@@ -1,6 +1,7 @@
 #include "graph/failure.h"
 
 #include "base/host.h"
+#include "graph/exchange.h"
 
 namespace systolic::graph {
 
@@ -49,6 +50,7 @@ void Failures::undo_updates() {
   std::erase_if(earlier_, [](const auto& update) {
     const auto& [updated, earlier] = update;
     if (std::holds_alternative<Array::Pending>(earlier->state)) return false;  // A later cut computes it.
+    Arrival::settle(*earlier);
     updated->state = earlier->state;
     return true;
   });

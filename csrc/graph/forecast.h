@@ -13,7 +13,8 @@ class Forecast {
  public:
   // Call for each program that is launched.
   void note(const Segment& segment);
-  // Call after a cut that left nothing pending. Only one that a read made is remembered.
+  // Call after a cut that left nothing pending. Only one that a read made is remembered, and none on a device
+  // that has collectives.
   void end_cut(bool was_read);
 
   // How many nodes should be pending before `ready` is asked.

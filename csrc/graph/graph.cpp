@@ -118,7 +118,7 @@ std::shared_ptr<Arrival> Graph::exchange(Node node) {
     auto is_pending = [](const ArrayRef& input) {
       return std::holds_alternative<Array::Pending>(input->state);
     };
-    if (std::ranges::any_of(node.inputs(), is_pending)) cut_locked(Cause::Exchange);
+    if (std::ranges::any_of(node.inputs(), is_pending)) cut_locked(Cause::Exchange, node.inputs());
     arrival = executor_.start_exchange(node);
   }
   const Kernel& kernel = *node.kernel;
@@ -133,7 +133,7 @@ std::shared_ptr<Arrival> Graph::exchange(Node node) {
   return arrival;
 }
 
-void Graph::cut_locked(Cause cause) {
+void Graph::cut_locked(Cause cause, std::span<const ArrayRef> needed) {
   host::Span span("tpu::cut");
   std::vector<Node> nodes;
   int64_t uploaded = 0;
@@ -145,9 +145,11 @@ void Graph::cut_locked(Cause cause) {
     is_overfull_ = wants_cut_ = false;
   }
   Forecast& forecast = executor_.forecast();
+  std::vector<Node> blocked;
   // What does not run goes back, ahead of whatever other threads have recorded meanwhile.
   auto put_back = [&] {
     std::lock_guard lock(pending_mutex_);
+    std::ranges::move(blocked, std::back_inserter(nodes));
     std::ranges::move(pending_, std::back_inserter(nodes));
     nodes.swap(pending_);
     pending_weight_ = weight_of(pending_);
@@ -155,6 +157,10 @@ void Graph::cut_locked(Cause cause) {
     if (cause == Cause::Forecast) uploaded_bytes_ += uploaded;
   };
   try {
+    if (executor_.has_exchanged() && !needed.empty()) {
+      drop_dead(nodes);
+      blocked = take_blocked(nodes, needed);
+    }
     executor_.prune(nodes);
     std::vector<size_t> ends;
     bool was_read = false;
@@ -163,7 +169,7 @@ void Graph::cut_locked(Cause cause) {
     } else if (cause == Cause::Exchange) {
       ends = program_ends(nodes);
     } else if (cause != Cause::Overflow) {
-      was_read = cut_since_backward_.exchange(true) && cause == Cause::Need;
+      was_read = cut_since_backward_.exchange(true) && cause == Cause::Need && !executor_.has_exchanged();
       expects_state_ = false;
       if (cause == Cause::EndOfStep) group_chains(nodes);
       ends = forecast.remaining_ends(nodes);
@@ -263,7 +269,7 @@ decltype(Array::state) Graph::computed(const ArrayRef& array) {
     fail(Fault::Unsupported,
          "It needs a value on the host, which a program that is compiled whole cannot give.");
   Running running(*this);
-  if (std::holds_alternative<Array::Pending>(array->state)) cut_locked(Cause::Need);
+  if (std::holds_alternative<Array::Pending>(array->state)) cut_locked(Cause::Need, {&array, 1});
   executor_.end_step();
   Arrival::settle(*array);
   executor_.stream().wait(/*for_all=*/false);

@@ -71,7 +71,8 @@ class Graph {
 
   explicit Graph(int device) : device_(device), executor_(device) {}
   void settle_now();
-  void cut_locked(Cause cause);
+  // If `needed` is not empty, what they do not depend on may stay pending.
+  void cut_locked(Cause cause, std::span<const ArrayRef> needed = {});
   decltype(Array::state) computed(const ArrayRef& array);
 
   const int device_;

@@ -70,6 +70,7 @@ struct Array {
   // Which part of which storage holds it, or zero. A new array may take the buffer of a dead one with its
   // home.
   std::atomic<uint64_t> home = 0;
+  bool is_lent = false;  // To an exchange, which may or may not still hold its buffer.
 
   // Working space for whoever is cutting the graph.
   struct {

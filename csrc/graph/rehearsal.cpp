@@ -71,11 +71,16 @@ std::shared_ptr<Rehearsal::Hollow> Rehearsal::hollow(std::shared_ptr<const hlo::
   return buffer;
 }
 
+void Rehearsal::adopt(std::span<const Node> nodes) {
+  for (const Node& node : nodes) mirror(node.kernel, node, adopted_);
+}
+
 ArrayRef Rehearsal::stand_in(const Array& real, int device) const {
   auto buffer = std::make_shared<Hollow>(nullptr, real.type, device);
   bool has_values = std::holds_alternative<Array::OnDevice>(real.state) ||
                     std::holds_alternative<Array::OnHost>(real.state);
   if (has_values && is_small(*real.type)) buffer->twin = array_with(real.type, real.state);
+  if (auto pending = adopted_.find(&real); pending != adopted_.end()) buffer->twin = pending->second;
   ArrayRef array = array_with(real.type, std::move(buffer));
   array->home = real.home.load();
   return array;
@@ -103,7 +108,8 @@ void Rehearsal::mirror(const std::shared_ptr<const Kernel>& kernel, const Node& 
     const Hollow* buffer = Hollow::of(*input);
     ArrayRef& known = twins[input.get()];
     if (!known && buffer) known = buffer->twin;
-    if (!known && !buffer && !std::holds_alternative<Array::Pending>(input->state))
+    if (!known && !buffer && !std::holds_alternative<Array::Pending>(input->state) &&
+        !std::holds_alternative<Array::Arriving>(input->state))
       known = array_with(input->type, input->state);
     if (!known) known = mirrored_.emplace_back(zeros(*input->type)).arrays[0];
     twin.arrays.push_back(known);

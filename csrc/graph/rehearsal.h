@@ -27,6 +27,8 @@ class Rehearsal {
   ~Rehearsal();
   static Rehearsal* current() { return current_.load(std::memory_order_relaxed); }
 
+  // Gives twins to what was pending before, for `stand_in`.
+  void adopt(std::span<const Node> nodes);
   // For an array from before. It counts as resident once a program uses it.
   ArrayRef stand_in(const Array& real, int device) const;
   // Null data stands for zeros.
@@ -54,6 +56,7 @@ class Rehearsal {
   std::mutex mutex_;
   std::vector<Launch> launches_;
   std::vector<Node> mirrored_;
+  Twins adopted_;
   size_t next_sweep_ = 0;
 };
 

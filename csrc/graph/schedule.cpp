@@ -2,6 +2,8 @@
 
 #include <algorithm>
 #include <unordered_map>
+#include <unordered_set>
+#include "graph/exchange.h"
 
 namespace systolic::graph {
 namespace {
@@ -123,6 +125,32 @@ void drop_dead(std::vector<Node>& nodes) {
       *node = {};
   }
   std::erase_if(nodes, [](const Node& node) { return !node.kernel; });
+}
+
+std::vector<Node> take_blocked(std::vector<Node>& nodes, std::span<const ArrayRef> needed) {
+  std::unordered_set<const Array*> blocked;
+  auto waits = [&](const ArrayRef& array) {
+    const auto* arriving = std::get_if<Array::Arriving>(&array->state);
+    return arriving ? !arriving->arrival->was_awaited() : blocked.contains(array.get());
+  };
+  for (const Node& node : nodes) {
+    if (std::ranges::none_of(node.inputs(), waits)) continue;
+    for (const ArrayRef& output : node.outputs()) blocked.insert(output.get());
+  }
+  if (blocked.empty()) return {};
+
+  for (const ArrayRef& array : needed) blocked.erase(array.get());
+  std::vector<Node> taken;
+  for (auto node = nodes.rbegin(); node != nodes.rend(); ++node) {
+    if (!node->outputs().empty() && std::ranges::all_of(node->outputs(), waits)) {
+      taken.push_back(std::exchange(*node, {}));
+    } else {
+      for (const ArrayRef& input : node->inputs()) blocked.erase(input.get());
+    }
+  }
+  std::erase_if(nodes, [](const Node& node) { return !node.kernel; });
+  std::ranges::reverse(taken);
+  return taken;
 }
 
 void group_chains(std::vector<Node>& nodes) {

@@ -16,7 +16,7 @@ std::vector<hlo::Alias> donations(const std::vector<const ArrayRef*>& inputs,
     const ArrayRef& input = *inputs[i];
     const auto* buffer = std::get_if<Array::OnDevice>(&input->state);
     if (buffer && buffer->use_count() > 1) continue;  // An update that was undone shares it.
-    if (!input->home || input.use_count() != input->mark.references) continue;
+    if (!input->home || input->is_lent || input.use_count() != input->mark.references) continue;
     // use_count orders nothing, but dropping a copy does: whoever let go of the array has finished reading.
     dead.emplace_back(ArrayRef(input)->home, i);
   }

@@ -23,7 +23,8 @@ def _cache(options: argparse.Namespace) -> _Outcome:
     elif options.action == "clear":
         text = f"Removed {entries} programs ({size / 2**20:.1f} MB) from {directory}"
     else:
-        text = f"directory  {directory}\nprograms   {entries}\nsize       {size / 2**20:.1f} MB of {limit >> 20} MB"
+        used = f"{size / 2**20:.1f} MB of {limit >> 20} MB"
+        text = f"directory  {directory}\nprograms   {entries}\nsize       {used}"
     return True, text, {"directory": directory, "programs": entries, "bytes": size, "limit_bytes": limit}
 
 
@@ -36,13 +37,13 @@ def _plan(options: argparse.Namespace) -> _Outcome:
 
 def _check(options: argparse.Namespace) -> _Outcome:
     checker = checkers.Comparer() if options.command == "compare" else checkers.NanFinder()
-    finding = None
     try:
         with checker.watching():
             scripts.run(options.script, options.arguments)
-    except scripts.ScriptError as error:
-        if not isinstance(finding := error.__cause__, checkers.Finding):
+    except scripts.ScriptError:
+        if not checker.finding:
             raise
+    finding = checker.finding
     text = str(finding or f"Found nothing in {checker.checked} operators.")
     if checker.unchecked and not finding:
         text += f" These cannot be compared: {', '.join(sorted(checker.unchecked))}."

@@ -73,6 +73,29 @@ def absent_rank(rank, size):
     still_works(size)
 
 
+def updates_after_a_failure(rank, size):
+    lent, arriving, gradient = ones(3) * 2, ones(3), ones(3)
+    dist.broadcast(lent, 0)
+    with pytest.raises(dist.DistBackendError):
+        dist.all_reduce(gradient, dist.ReduceOp.MAX if rank else dist.ReduceOp.SUM)
+    dist.all_reduce(arriving)
+    copied = arriving.clone()
+    lent.sub_(gradient), arriving.sub_(gradient)
+    assert (arriving.tolist(), copied.tolist(), lent.tolist()) == ([size] * 3, [size] * 3, [2] * 3)
+
+
+def late_rank(rank, size):
+    """Rank 1 joins a collective only once rank 0, which has started it, has read and sent something else."""
+    x, message = ones(3) * rank, ones(2)
+    if rank == 1:
+        dist.recv(message, 0)
+    work = dist.all_reduce(x, dist.ReduceOp.AVG, async_op=True)
+    if rank == 0:
+        dist.send(message + (message * 2).sum().item(), 1)
+    work.wait()
+    assert_matches(x, torch.full((3,), (size - 1) / 2))
+
+
 def dead_rank(rank, size):
     """Ends the job."""
     still_works(size)

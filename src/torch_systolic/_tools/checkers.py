@@ -53,6 +53,7 @@ class Checker(TorchDispatchMode):
     def __init__(self) -> None:
         TorchDispatchMode.__init__(self)
         self.checked = 0
+        self.finding: Finding | None = None  # The first, which the program may catch.
         self.unchecked: set[str] = set()
 
     def __torch_dispatch__(self, func: Any, types: Any, args: Any = (), kwargs: Any = None) -> Any:
@@ -65,7 +66,9 @@ class Checker(TorchDispatchMode):
             return func(*args, **kwargs)
         result, problem = self.check(func, args, kwargs)
         if problem:
-            raise Finding(func.name(), problem, line)
+            finding = Finding(func.name(), problem, line)
+            self.finding = self.finding or finding
+            raise finding
         self.checked += 1
         if self.checked % 100 == 0:
             tables.progress(

@@ -1,18 +1,17 @@
-"""The process in which a script is planned. Its argument is a file with the request, which gets the answer."""
+"""The process in which a script is planned. Its argument is a file: the request, and then the answer."""
 
 import contextlib
 import functools
+import io
 import os
 import pickle
 import sys
 import threading
 import time
 from pathlib import Path
-from typing import Any
 
-import safetensors.torch
 import torch
-import torch.distributed.checkpoint
+import torch.distributed.checkpoint  # So that its saving can be turned off.
 from torch._C._distributed_c10d import TCPStore
 
 from torch_systolic import _distributed, _slice
@@ -20,19 +19,6 @@ from torch_systolic._tools import estimate, recording, scripts, tables
 from torch_systolic._tools.report import Plan
 
 _MOST_ON_HOST = 2**30
-
-
-def _skip_saving() -> None:
-    """The weights have no values here, and must not replace a real checkpoint. PyTorch has no hook for this."""
-
-    def skip(*_: Any, **__: Any) -> None:
-        tables.progress("Nothing is saved during a plan.")
-
-    def save(value: object, f: Any, *args: Any, real: Any = torch.save, **kwargs: Any) -> None:
-        skip() if isinstance(f, str | os.PathLike) else real(value, f, *args, **kwargs)
-
-    torch.save = save  # type: ignore[assignment]
-    safetensors.torch.save_file = torch.distributed.checkpoint.save = skip  # type: ignore[attr-defined]
 
 
 def _keep_large_models_off_the_host() -> None:
@@ -53,6 +39,7 @@ def _pose_as_torchrun(ranks: int) -> object:
     store = TCPStore("127.0.0.1", 0, is_master=True, wait_for_workers=False)
     os.environ.update(RANK="0", LOCAL_RANK="0", WORLD_SIZE=str(ranks), TORCHELASTIC_USE_AGENT_STORE="True")
     os.environ.update(MASTER_ADDR="127.0.0.1", MASTER_PORT=str(store.port), TORCHELASTIC_RESTART_COUNT="0")
+    os.environ.update(LOCAL_WORLD_SIZE="1", GROUP_RANK="0", ROLE_RANK="0", TORCHELASTIC_RUN_ID="plan")
     return store
 
 
@@ -63,17 +50,14 @@ def _refuse_to_wait_for_ranks(answer: Path) -> None:
         waited = (
             waited + 1 if sys._current_frames()[main].f_code.co_name == "_new_process_group_helper" else 0
         )
-    answer.write_bytes(
-        pickle.dumps(
-            'The script waits for other ranks. A plan can stand in for them only under the backend "tpu_dist".'
-        )
+    io.FileIO(answer, "w").write(
+        pickle.dumps('The script waits for other ranks. A plan stands in for them only under "tpu_dist".')
     )
     os._exit(0)
 
 
 def _plans(command: list[str], targets: list[str], ranks: int, cache: str) -> list[Plan]:
     store = _pose_as_torchrun(ranks)
-    _skip_saving()
     _keep_large_models_off_the_host()
     tables.progress(f"Recording {command[0]}")
     recorder = recording.Recorder(stops=True)

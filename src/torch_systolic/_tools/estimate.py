@@ -75,7 +75,7 @@ def _compile_all(programs: list[_C.Program], target: str, cache: str) -> dict[st
     pool = concurrent.futures.ThreadPoolExecutor(len(os.sched_getaffinity(0)))
     try:
         jobs = {key: pool.submit(_compile, program, target, cache) for key, program in distinct.items()}
-        tables.progress(f"Compiling {len(jobs)} programs for {target}")
+        tables.progress(f"Compiling for {target}: {len(jobs)} to do")
         for done, _ in enumerate(concurrent.futures.as_completed(jobs.values()), 1):
             tables.progress(f"  {done} of {len(jobs)}", done == len(jobs))
         return {key: job.result() for key, job in jobs.items()}
@@ -119,7 +119,11 @@ def _hazards(step: Step, costs: dict[str, Any], flops: float, passes: float) -> 
             )
     if passes > 2 * flops:
         advice = 'bfloat16 or torch.set_float32_matmul_precision("medium") takes one'
-        yield Hazard("precision", "", f"products take {passes / flops:.1f} passes on average; {advice}")
+        yield Hazard(
+            "precision",
+            "",
+            f"products take {passes / flops:.1f} passes, and the estimate counts one; {advice}",
+        )
 
 
 def estimate(step: Step, target: str, ranks: int, cache: str) -> Plan:

@@ -12,7 +12,8 @@ _HEAD = """<!doctype html><html lang="en"><meta charset="utf-8"><title>Systolic 
 <meta name="viewport" content="width=device-width">
 <meta http-equiv="Content-Security-Policy" content="default-src 'none'; style-src 'unsafe-inline'">
 <style>body{font:15px/1.45 system-ui,sans-serif;max-width:62em;margin:2em auto;padding:0 1em;color:#1f2937}
-table{border-collapse:collapse}td,th{text-align:left;padding:.2em 1.5em .2em 0;border-bottom:1px solid #e5e7eb;
+table{border-collapse:collapse}td,th{text-align:left;padding:.2em 1.5em .2em 0;
+border-bottom:1px solid #e5e7eb;
 white-space:pre-wrap;overflow-wrap:break-word}svg{max-width:100%;font-size:12px}</style>"""
 
 

@@ -43,8 +43,8 @@ def plan(
 ) -> Plan | list[Plan]:
     """Says whether `step` compiles for a TPU such as "v6e:2x2", whether it fits, and what it should cost.
 
-    `step` is called four times, and computes nothing. Tensors on the device, optimizers' state and generators are
-    left as they were. A list of targets gives a list of plans.
+    `step` is called four times, and computes nothing. Tensors on the device, optimizers' state and
+    generators are left as they were. A list of targets gives a list of plans.
     """
     targets = [target] if isinstance(target, str) else list(target)
     _check(targets, html)
@@ -80,5 +80,7 @@ def plan_script(
             answer = pickle.loads(Path(file.name).read_bytes())
         if isinstance(answer, str):
             raise RuntimeError(answer)
+        if not isinstance(answer, list):
+            raise RuntimeError(f"{command[0]} ended its process before a step was seen.")
         plans.update(zip(chosen, answer, strict=True))
     return _published([plans[target] for target in targets], html)

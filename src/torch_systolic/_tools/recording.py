@@ -17,7 +17,7 @@ from torch.optim.optimizer import (
 )
 
 from torch_systolic import _C, _optimizers
-from torch_systolic._tools import summary
+from torch_systolic._tools import files, summary
 
 Launch = tuple[_C.Program, int]
 """A program, and the bytes that were resident when it began."""
@@ -71,6 +71,8 @@ class Recorder:
         with contextlib.ExitStack() as stack:
             _C.begin_rehearsal(lambda: self.mark(_READ, _C.current_line()))
             stack.callback(_C.end_rehearsal)
+            stack.callback(torch.clear_autocast_cache)
+            stack.enter_context(files.protected())
             stack.enter_context(summary.summary())
             stack.enter_context(warnings.catch_warnings())
             warnings.filterwarnings("ignore", "Using `torch.compile.module.` when there are global hooks")
@@ -165,7 +167,14 @@ class Recorder:
 
 def record_call(step: Callable[[], object]) -> Step:
     recorder = Recorder(stops=False)
-    gradients = [(each, each.grad) for each in _instances(Tensor) if each.requires_grad and each.is_leaf]
+    tensors = [
+        each
+        for each in _instances(Tensor)
+        if torch._C._dispatch_keys(each).has(torch._C.DispatchKey.PrivateUse1)
+    ]
+    gradients = [(each, each.grad) for each in tensors if each.requires_grad and each.is_leaf]
+    views = [(each, each.data) for each in tensors if type(each) in (Tensor, nn.Parameter)]
+    del tensors
     try:
         with torch.random.fork_rng(range(_C.device_count()), device_type="tpu"), recorder.recording():
             for _ in range(_ENOUGH[_CALL]):
@@ -176,6 +185,8 @@ def record_call(step: Callable[[], object]) -> Step:
             return recorder.steady_step()
     finally:
         recorder.restore_optimizers()
+        for tensor, data in views:
+            if not tensor.is_set_to(data):
+                tensor.data = data
         for tensor, gradient in gradients:
-            if tensor.device.type == "tpu":
-                tensor.grad = gradient
+            tensor.grad = gradient

@@ -74,7 +74,8 @@ def comparison(plans: Sequence[Plan]) -> list[tuple[str, ...]]:
         {
             "Target": plan.target,
             "Ranks": f"{plan.ranks}, of {plan.devices} devices",
-            "Programs": f"{len(set(plan.fingerprints))}, in {len(plan.fingerprints)} launches",
+            "Programs": str(len(set(plan.fingerprints))),
+            "Launches": str(len(plan.fingerprints)),
             "Compiles": "yes" if plan.compiles else "NO",
             "Fits": _verdict(plan),
             "Peak memory": f"{size(plan.peak_bytes)} of {size(plan.capacity_bytes)}",

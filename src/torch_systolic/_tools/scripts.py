@@ -36,7 +36,7 @@ def describe(script: str, error: BaseException) -> str:
 
 
 def run(script: str, arguments: Sequence[str]) -> None:
-    """As `python script arguments` would. The cause of a ScriptError is what the script raised."""
+    """As `python script arguments` would."""
     require_file(script)
     sys.argv = [script, *arguments]
     sys.path.insert(0, os.path.dirname(os.path.abspath(script)))

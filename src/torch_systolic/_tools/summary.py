@@ -39,7 +39,7 @@ def counts() -> Counts:
 
 @contextlib.contextmanager
 def summary() -> Iterator[Summary]:
-    """Gives a list that, once the block is over, has its compiles, cache hits, reads and fallbacks by line."""
+    """Gives a list that, after the block, has its compiles, cache hits, reads and fallbacks by line."""
     before, found = counts(), Summary()
     _C.listen(True)
     try:

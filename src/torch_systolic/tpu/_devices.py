@@ -71,6 +71,7 @@ def is_bf16_supported(including_emulation: bool = True) -> bool:
 
 
 def get_amp_supported_dtype() -> list[torch.dtype]:
+    """The dtypes that `torch.autocast` takes."""
     return [torch.bfloat16, torch.float16]
 
 

@@ -15,6 +15,8 @@ def stats() -> dict[str, Any]:
 
 @dataclasses.dataclass(frozen=True)
 class Compile:
+    """One program that was compiled, and why."""
+
     line: str
     """The user's line that needed the program."""
     reason: str
