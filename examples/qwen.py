@@ -44,15 +44,11 @@ def experts_in_blocks(experts, x, chosen, weights):
     slots = (ends - needed)[choices] * rows + arrivals.gather(1, choices[:, None])[:, 0] - 1
     owners = (torch.arange(blocks, device=x.device)[:, None] >= ends[:-1]).sum(1)
 
-    def per_block(matrices):  # With matrices[owners], libtpu 0.0.55 aborts on the product that follows.
-        selector = owners[:, None] == torch.arange(count, device=x.device)
-        return torch.einsum("be,eoi->boi", selector.to(matrices.dtype), matrices)
-
     packed = x.new_zeros(blocks * rows, x.shape[1]).index_copy(
         0, slots, x.repeat_interleave(chosen.shape[1], 0)
     )
-    gate, up = (packed.view(blocks, rows, -1) @ per_block(experts.gate_up_proj).mT).chunk(2, -1)
-    results = ((experts.act_fn(gate) * up) @ per_block(experts.down_proj).mT).flatten(0, 1)
+    gate, up = (packed.view(blocks, rows, -1) @ experts.gate_up_proj[owners].mT).chunk(2, -1)
+    results = ((experts.act_fn(gate) * up) @ experts.down_proj[owners].mT).flatten(0, 1)
     return (results[slots].unflatten(0, chosen.shape) * weights[..., None]).sum(1).to(x.dtype)
 
 

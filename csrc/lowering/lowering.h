@@ -4,7 +4,7 @@
 //
 // The in-place and out= forms are derived. A lowering runs once per signature and never sees data. It need
 // only notice a mistake, with `require` or by tripping the builder: the exception that the user gets is the
-// CPU's. docs/contributing.md has the whole guide.
+// CPU's. CONTRIBUTING.md has the whole guide.
 #pragma once
 
 #include <utility>

@@ -8,7 +8,6 @@ import threading
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-
 import _systolic_autoload
 from torch_systolic import _C
 

@@ -21,6 +21,7 @@ STEPS = 10
 # It holds for the whole process, so one thread must not end it for the others.
 _for_good = contextlib.ExitStack()
 _for_good.enter_context(loss_parallel())
+_for_good.enter_context(torch.tpu.precision(torch.tpu.Precision.DEFAULT))  # Quicker to compile for a TPU.
 
 
 def new_model():
