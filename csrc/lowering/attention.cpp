@@ -45,8 +45,7 @@ Values softmax(const Attention& attention) {
   scores = select(is_nan(scores), NAN, scores);
   Value peak = amax(scores, {4}, true), unscaled = exp(scores - peak), total = sum(unscaled, {4}, true);
   Value weights = unscaled / total;
-  return {attention.bias ? select(attention.bias == -INFINITY, 0, weights) : weights,
-          select(peak == -INFINITY, 0, log(total) + peak)};
+  return {select(scores == -INFINITY, 0, weights), select(peak == -INFINITY, 0, log(total) + peak)};
 }
 
 LOWER_ALIKE("_scaled_dot_product_fused_attention_overrideable", [](Value query, Value key, Value value,

@@ -41,6 +41,7 @@ def _create(options: "_DistributedBackendOptions", _: object) -> dist.ProcessGro
     else:
         if _C.uses_chips() and not options.global_ranks_in_group:
             _slice.join(store, rank, size)
+        store = _slice.fresh(store, rank, size)
         for_tensors, for_messages = (
             dist.ProcessGroupGloo(c10d.PrefixStore(prefix, store), rank, size, timeout)
             for prefix in ("cpu", "tpu")

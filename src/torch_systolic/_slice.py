@@ -5,6 +5,7 @@ import os
 import re
 import socket
 import threading
+import time
 from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
@@ -28,6 +29,31 @@ def share(store: "Store", rank: int, size: int, own: str) -> list[str]:
     """What each rank passed."""
     store.set(str(rank), own)
     return [store.get(str(each)).decode() for each in range(size)]
+
+
+def fresh(store: "Store", rank: int, size: int) -> "Store":
+    """A part of the store with no keys from before a restart. torchrun's store outlives its workers.
+
+    The count of restarts would not do as a prefix, since hosts differ in it. Rank 0 draws one, and hands it to
+    each rank under a name which that rank has drawn.
+    """
+    from torch._C._distributed_c10d import PrefixStore
+
+    if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
+        return store
+    token, deadline = os.urandom(8).hex(), time.monotonic() + store.timeout.total_seconds()
+    if rank > 0:
+        store.set(f"asking {rank}", token)
+        token = store.get(f"answer {token}").decode()
+        store.set(f"{token} reached {rank}", "")
+    waiting = list(range(1, size)) if rank == 0 else []
+    while waiting := [other for other in waiting if not store.check([f"{token} reached {other}"])]:
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"The ranks {waiting} did not join the process group in time.")
+        for other in waiting:
+            store.set(f"answer {store.get(f'asking {other}').decode()}", token)
+        time.sleep(0.005)
+    return PrefixStore(token, store)
 
 
 def bounds(generation: str, processes: int, settings: Mapping[str, str]) -> str:
@@ -97,8 +123,7 @@ def _addresses(store: "Store", rank: int, size: int) -> list[str]:
     with socket.socket() as held:
         held.bind(("", 0))
         own = f"{socket.gethostname()}:{held.getsockname()[1]}"
-        attempt = os.environ.get("TORCHELASTIC_RESTART_COUNT", "0")
-        return share(PrefixStore(f"slice {attempt}", store), rank, size, own)
+        return share(fresh(PrefixStore("slice", store), rank, size), rank, size, own)
 
 
 def join(store: "Store | None" = None, rank: int = 0, size: int = 1) -> None:
