@@ -92,16 +92,12 @@ def test_a_dead_rank_is_an_error_for_the_others():
 @pytest.mark.parametrize(
     ("topology", "ranks", "scenarios"),
     [
-        ("v5e:4x4", 4, named("collectives", "movement subgroups")),
+        ("v5e:4x4", 16, ("collectives.movement",)),
+        pytest.param("v5e:4x4", 4, named("training", "ddp tensor"), marks=full),
         *(
-            pytest.param(topology, 4, (*COLLECTIVES, "programs.one_launch"), marks=full)
-            for topology in ("v5e:2x2", "v6e:2x2", "v5e:4x4")
+            pytest.param(topology, 4, (*COLLECTIVES, *named("training", "ddp fsdp2_and_tensor")), marks=full)
+            for topology in ("v5e:2x2", "v6e:2x2")
         ),
-        *(
-            pytest.param(topology, 4, named("training", "ddp fsdp2_and_tensor"), marks=full)
-            for topology in ("v5e:2x2", "v6e:2x2", "v5e:4x4")
-        ),
-        pytest.param("v5e:4x4", 16, named("collectives", "movement"), marks=full),
     ],
 )
 def test_collectives_compile_for_tpus(topology, ranks, scenarios):

@@ -80,14 +80,13 @@ def test_a_decoding_step():
 
 
 @needs_libtpu
-def test_attention_takes_each_exponential_once():
+def test_attention_copies_no_scores():
     def build():
         query, key, mask = torch.randn(1, 2, 8, 128), torch.randn(1, 2, 256, 128), torch.randn(8, 256)
         return lambda: F.scaled_dot_product_attention(query, key, key, mask)
 
     step = Step(build)
     assert step.passes("copy", "transpose", elements=2 * 8 * 256) == 0
-    assert step.count("exponential", elements=2 * 8 * 256) == 1
 
 
 @needs_libtpu

@@ -37,15 +37,11 @@ bool is_long(const Attention& a) {
 }
 
 // The weights, and the logarithm of each query's sum. A query that may see no key gives zeros.
-// The TPU's compiler finds the peak and the sum in one pass, but only in the textbook's formula, and only if
-// nothing else uses the peak. So what is hidden is made zero afterwards.
 Values softmax(const Attention& attention) {
-  Value scores = attention.scores();
-  // Changes nothing, but keeps XLA from fusing the scale into the subtraction, as `below` does.
-  scores = select(is_nan(scores), NAN, scores);
-  Value peak = amax(scores, {4}, true), unscaled = exp(scores - peak), total = sum(unscaled, {4}, true);
-  Value weights = unscaled / total;
-  return {select(scores == -INFINITY, 0, weights), select(peak == -INFINITY, 0, log(total) + peak)};
+  Value scores = attention.scores(), peak = amax(scores, {4}, true), is_blind = peak == -INFINITY;
+  peak = select(is_blind, 0, peak);
+  Value unscaled = exp(below(scores, peak)), total = select(is_blind, 1, sum(unscaled, {4}, true));
+  return {unscaled / total, log(total) + peak};
 }
 
 LOWER_ALIKE("_scaled_dot_product_fused_attention_overrideable", [](Value query, Value key, Value value,
