@@ -1,5 +1,7 @@
 """Forms that the CPU plugin accepts, and that the TPU compiler might not."""
 
+import signal
+
 import pytest
 import torch
 import torch.nn.functional as F
@@ -60,3 +62,10 @@ def test_gathered_matrices_in_a_product_compile():
         return y, torch.autograd.grad(y.float().square().sum(), [experts, x])
 
     assert torch.tpu.plan(step, "v6e:2x2").compiles
+
+
+def test_restoring_signal_handlers_is_safe_beside_libtpu():
+    with torch.tpu.verify("v6e:2x2"):
+        signal.signal(signal.SIGPROF, signal.getsignal(signal.SIGPROF))
+        signal.raise_signal(signal.SIGPROF)
+    assert signal.getsignal(signal.SIGPROF) == signal.SIG_IGN

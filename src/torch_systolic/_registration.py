@@ -4,7 +4,9 @@ import atexit
 import contextlib
 import importlib.util
 import os
+import signal
 import sys
+import threading
 
 import torch
 from torch.utils import backend_registration
@@ -19,6 +21,15 @@ def _installed_file(package: str, name: str) -> str:
     spec = importlib.util.find_spec(package)
     folders = (spec and spec.submodule_search_locations) or []
     return next((path for folder in folders if os.path.exists(path := os.path.join(folder, name))), "")
+
+
+def _survive_libtpus_timer() -> None:
+    """libtpu starts a profiling timer, whose handler Python does not know of. A library that restores all
+    handlers, as Lightning does, would bring back the default, which ends the process.
+    """
+    is_main = threading.current_thread() is threading.main_thread()
+    if is_main and signal.getsignal(signal.SIGPROF) == signal.SIG_DFL:
+        signal.signal(signal.SIGPROF, signal.SIG_IGN)
 
 
 def register() -> None:
@@ -50,6 +61,7 @@ def register() -> None:
     inductor.register()
     sys.modules["torch.tpu.pallas"] = tpu.pallas
     _optimizers.register()
+    _survive_libtpus_timer()
     atexit.register(_C.shut_down)
     if os.environ.get("SYSTOLIC_SUMMARY", "0") not in ("", "0"):
         from torch_systolic._tools import summary
