@@ -8,15 +8,15 @@ from conformance import catalogue, operators
 from support import needs_libtpu
 
 SHARES = {
-    "float32": 0.5,
-    "gradients": 0.15,
+    "float32": 0.25,
+    "gradients": 0.07,
     "errors": 1,
-    "optimizer": 0.4,
-    "module": 0.2,
-    "v6e": 0.02,
+    "optimizer": 0.2,
+    "module": 0.1,
+    "v6e": 0.01,
     "v5e": 0.02,
 }
-OTHERS_SHARE = 0.03
+OTHERS_SHARE = 0.015
 
 
 def chosen():

@@ -63,13 +63,13 @@ def cases(kind, ranks, scenarios, *marks):
     ("kind", "ranks", "job", "scenario"),
     [
         *cases("threads", 4, (*COLLECTIVES, *FAILURES, "programs.one_launch", "programs.bad_index")),
-        *cases("threads", 2, (*MODULES, *TRAINING)),
+        *cases("threads", 2, (*MODULES[:2], "modules.ranks_that_differ", "training.ddp", "training.tensor")),
         *cases(
             "processes",
             2,
             (*COLLECTIVES, *FAILURES, "modules.random_dtensors", "programs.profiled", "training.ddp"),
         ),
-        *cases("threads", 2, (*COLLECTIVES, *COMPILED), full),
+        *cases("threads", 2, (*COLLECTIVES, *MODULES[2:], "training.fsdp2", *COMPILED), full),
         *cases("threads", 4, GRID, full),
         *cases("processes", 2, (*MODULES, *TRAINING[1:], *COMPILED), full),
         *cases("processes", 4, (*COLLECTIVES, *GRID), full),
@@ -84,6 +84,7 @@ def passes(*arguments, **settings):
     assert not any(outcomes(*arguments, **settings).values())
 
 
+@full
 def test_a_dead_rank_is_an_error_for_the_others():
     passes("processes", 2, ("failures.dead_rank",))
 
@@ -92,7 +93,7 @@ def test_a_dead_rank_is_an_error_for_the_others():
 @pytest.mark.parametrize(
     ("topology", "ranks", "scenarios"),
     [
-        ("v5e:4x4", 16, ("collectives.movement",)),
+        pytest.param("v5e:4x4", 16, ("collectives.movement",), marks=full),
         pytest.param("v5e:4x4", 4, named("training", "ddp tensor"), marks=full),
         *(
             pytest.param(topology, 4, (*COLLECTIVES, *named("training", "ddp fsdp2_and_tensor")), marks=full)

@@ -20,6 +20,12 @@ WORDS = [f"w{index}" for index in range(32)]
 MANUAL = Path(__file__).parent.parent / "docs" / "libraries.md"
 
 
+@pytest.fixture(autouse=True)
+def _not_in_a_notebook(monkeypatch):
+    """transformers takes any process that has imported marimo for one."""
+    monkeypatch.delitem(sys.modules, "marimo", raising=False)
+
+
 def from_the_manual(name):
     """The one example that has this name in it."""
     (example,) = (

@@ -146,7 +146,7 @@ def block():
 
 
 @needs_libtpu
-@pytest.mark.parametrize("reentrant", [False, True])
+@pytest.mark.parametrize("reentrant", [pytest.param(False, marks=pytest.mark.full), True])
 def test_checkpointing_lowers_the_tpu_compilers_figure(reentrant):
     def step(call):
         torch.tpu.reset_peak_memory_stats()

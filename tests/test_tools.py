@@ -91,6 +91,7 @@ def test_the_doctors_full_report(tmp_path):
     assert "match Gloo's" in (tmp_path / "report.txt").read_text()
 
 
+@pytest.mark.full
 def test_benchmarking_a_users_file(tmp_path, capfd):
     (tmp_path / "own.py").write_text(
         "import torch\ndef build(device, compile):\n    assert device.type == 'tpu', 'not here'\n"

@@ -34,8 +34,8 @@ def share(store: "Store", rank: int, size: int, own: str) -> list[str]:
 def fresh(store: "Store", rank: int, size: int) -> "Store":
     """A part of the store with no keys from before a restart. torchrun's store outlives its workers.
 
-    The count of restarts would not do as a prefix, since hosts differ in it. Rank 0 draws one, and hands it to
-    each rank under a name which that rank has drawn.
+    The count of restarts would not do as a prefix, since hosts differ in it. Rank 0 draws one, and hands
+    it to each rank under a name which that rank has drawn.
     """
     from torch._C._distributed_c10d import PrefixStore
 
