@@ -1,5 +1,6 @@
 // Registers each lowering under its own overload, and under the in-place and out= overloads that have its
 // arguments.
+#include <torch/headeronly/version.h>
 #include <torch/library.h>
 
 #include <map>
@@ -37,6 +38,8 @@ void register_lowerings(torch::Library& library) {
   std::map<std::string, Overload> overloads;
   for (const auto& [name, lowering] : lowering::lowerings()) {
     size_t dot = name.find('.');
+    // Later releases drop deprecated operators.
+    if (TORCH_VERSION_MINOR > 13 && !by_name.contains("aten::" + name.substr(0, dot))) continue;
     auto op = dispatcher.findSchemaOrThrow(("aten::" + name.substr(0, dot)).c_str(),
                                            dot == std::string::npos ? "" : name.c_str() + dot + 1);
     auto add = [&, &lowering = lowering](const c10::OperatorHandle& form) {
