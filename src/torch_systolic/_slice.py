@@ -41,7 +41,8 @@ def fresh(store: "Store", rank: int, size: int) -> "Store":
 
     if os.environ.get("TORCHELASTIC_USE_AGENT_STORE") != "True":
         return store
-    token, deadline = os.urandom(8).hex(), time.monotonic() + store.timeout.total_seconds()
+    token = os.urandom(8).hex()
+    deadline = time.monotonic() + store.timeout.total_seconds()  # type: ignore[attr-defined]
     if rank > 0:
         store.set(f"asking {rank}", token)
         token = store.get(f"answer {token}").decode()
