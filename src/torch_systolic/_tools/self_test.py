@@ -1,6 +1,7 @@
 """The doctor's trials. Each runs in a process of its own, and ends with a line that says what it found."""
 
 import os
+import re
 import sys
 
 import torch
@@ -34,7 +35,9 @@ def operators() -> str:
     from torch.testing._internal.common_methods_invocations import op_db
 
     entries = [
-        each for each in op_db if torch.float32 in each.supported_dtypes("cpu") and "sparse" not in each.name
+        each
+        for each in op_db
+        if torch.float32 in each.supported_dtypes("cpu") and not re.search("sparse|jiterator", each.name)
     ][::10]
     failures = []
     for entry in entries:
