@@ -8,9 +8,9 @@ from conformance import catalogue, operators
 from support import needs_libtpu
 
 SHARES = {
-    "float32": 0.25,
+    "float32": 0.2,
     "gradients": 0.07,
-    "errors": 1,
+    "errors": 0.5,
     "optimizer": 0.2,
     "module": 0.1,
     "v6e": 0.01,

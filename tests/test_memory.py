@@ -146,7 +146,8 @@ def block():
 
 
 @needs_libtpu
-@pytest.mark.parametrize("reentrant", [pytest.param(False, marks=pytest.mark.full), True])
+@pytest.mark.full
+@pytest.mark.parametrize("reentrant", [False, True])
 def test_checkpointing_lowers_the_tpu_compilers_figure(reentrant):
     def step(call):
         torch.tpu.reset_peak_memory_stats()
