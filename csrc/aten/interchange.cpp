@@ -50,16 +50,10 @@ Exported export_function(const Tensors& inputs, const TensorFunction& function, 
   parameters.insert(parameters.begin() + std::ssize(inputs), keys.begin(), keys.end());
   graph::Routine routine(nodes, parameters, results);
 
-  hlo::Builder builder;
-  hlo::Values arguments, verdicts;
   Tensors constants;
-  for (const ArrayRef& parameter : parameters) {
-    if (arguments.size() >= inputs.size() + keys.size()) constants.push_back(tensor_of(parameter, device));
-    arguments.push_back(builder.parameter(*parameter->type));
-  }
-  hlo::Values values = routine.emit(arguments, verdicts);
-  values.insert(values.end(), verdicts.begin(), verdicts.end());
-  hlo::Module module{hlo::pruned(builder.finish(values)), {}};
+  for (size_t i = inputs.size() + keys.size(); i < parameters.size(); ++i)
+    constants.push_back(tensor_of(parameters[i], device));
+  hlo::Module module{routine.function(parameters), {}};
   return {hlo::print(module, false), hlo::print(module, true), std::move(constants), keys.size(),
           routine.checks()};
 }

@@ -59,7 +59,9 @@ py::object call_traced(Traces& traces, const py::function& function, const py::o
       made->others = results.others;
       return results.tensors;
     };
+    bool has_gaps = !std::ranges::all_of(arguments.tensors, &at::Tensor::is_non_overlapping_and_dense);
     for (bool closes_gaps : {true, false}) {
+      if (closes_gaps && !has_gaps) continue;
       try {
         made->trace.emplace(arguments.tensors, body, device, closes_gaps);
         break;

@@ -18,7 +18,7 @@ Digest kernels_of(std::span<const Node> nodes) {
 
 void Forecast::note(const Segment& segment) {
   if (launched_.size() < kMostPrograms)
-    launched_.push_back({segment.nodes.size(), kernels_of(segment.nodes), segment.outline});
+    launched_.push_back({segment.nodes.size(), segment.kernels, segment.outline});
 }
 
 void Forecast::end_cut(bool was_read) {

@@ -90,21 +90,17 @@ void Graph::append(Node node) {
   if (node.kernel->exchange) [[unlikely]]
     return static_cast<void>(exchange(std::move(node)));
   if (node.kernel->makes_zeros && expects_state_) {
-    Array& array = *node.arrays[0];
-    if (Rehearsal* rehearsal = Rehearsal::current()) {
-      array.state = rehearsal->upload(nullptr, array.type, device_);
-      return;
-    }
-    std::vector<std::byte> zeros(array.type->bytes());
-    array.state = runtime::Buffer::upload(zeros.data(), array.type->dims, array.type, device_);
+    node.arrays[0]->state = send(nullptr, node.arrays[0]->type);
     return;
   }
   std::lock_guard lock(pending_mutex_);
   pending_weight_ += node.kernel->weight;
   pending_.push_back(std::move(node));
-  if (pending_weight_ >= kMostPendingOperators || uploaded_bytes_ >= kMostPendingUploads)
-    is_overfull_ = wants_cut_ = true;
-  if (pending_.size() >= due_) wants_cut_ = true;
+  if (is_overfull() || pending_.size() >= due_) wants_cut_ = true;
+}
+
+bool Graph::is_overfull() const {
+  return pending_weight_ >= kMostPendingOperators || uploaded_bytes_ >= kMostPendingUploads;
 }
 
 std::shared_ptr<Arrival> Graph::exchange(Node node) {
@@ -133,55 +129,58 @@ std::shared_ptr<Arrival> Graph::exchange(Node node) {
   return arrival;
 }
 
+std::vector<size_t> Graph::ends_for(Cause cause, std::vector<Node>& nodes, int64_t uploaded) {
+  switch (cause) {
+    case Cause::Forecast: return executor_.forecast().ready(nodes);
+    case Cause::Exchange: return program_ends(nodes);
+    case Cause::Overflow:  // Dropping the dead nodes may have made room.
+      if (uploaded < kMostPendingUploads && weight_of(nodes) < kMostPendingOperators / 2) return {};
+      return iteration_ends(nodes);
+    case Cause::EndOfStep: group_chains(nodes); break;
+    case Cause::Need: break;
+  }
+  return executor_.forecast().remaining_ends(nodes);
+}
+
 void Graph::cut_locked(Cause cause, std::span<const ArrayRef> needed) {
   host::Span span("tpu::cut");
-  std::vector<Node> nodes;
-  int64_t uploaded = 0;
+  std::vector<Node> nodes, blocked, sparse;
+  int64_t uploaded = 0, still_held = 0;
   {
     std::lock_guard lock(pending_mutex_);
     nodes.swap(pending_);
     uploaded = std::exchange(uploaded_bytes_, 0);
     pending_weight_ = 0;
-    is_overfull_ = wants_cut_ = false;
+    wants_cut_ = false;
   }
   Forecast& forecast = executor_.forecast();
-  std::vector<Node> blocked;
   // What does not run goes back, ahead of whatever other threads have recorded meanwhile.
   auto put_back = [&] {
     std::lock_guard lock(pending_mutex_);
-    std::ranges::move(blocked, std::back_inserter(nodes));
-    std::ranges::move(pending_, std::back_inserter(nodes));
+    for (auto* rest : {&blocked, &sparse, &pending_}) std::ranges::move(*rest, std::back_inserter(nodes));
     nodes.swap(pending_);
     pending_weight_ = weight_of(pending_);
+    uploaded_bytes_ += still_held;
     due_ = forecast.due();
-    if (cause == Cause::Forecast) uploaded_bytes_ += uploaded;
   };
+  bool is_early = cause == Cause::Forecast, is_whole = cause == Cause::Need || cause == Cause::EndOfStep;
   try {
+    if (mode == Mode::Fused && (is_whole || cause == Cause::Exchange)) sparse = take_sparse(nodes, needed);
     if (executor_.has_exchanged() && !needed.empty()) {
       drop_dead(nodes);
       blocked = take_blocked(nodes, needed);
     }
     executor_.prune(nodes);
-    std::vector<size_t> ends;
     bool was_read = false;
-    if (cause == Cause::Forecast) {
-      ends = forecast.ready(nodes);
-    } else if (cause == Cause::Exchange) {
-      ends = program_ends(nodes);
-    } else if (cause != Cause::Overflow) {
+    if (is_whole) {
       was_read = cut_since_backward_.exchange(true) && cause == Cause::Need && !executor_.has_exchanged();
       expects_state_ = false;
-      if (cause == Cause::EndOfStep) group_chains(nodes);
-      ends = forecast.remaining_ends(nodes);
-    } else if (uploaded >= kMostPendingUploads || weight_of(nodes) >= kMostPendingOperators / 2) {
-      ends = iteration_ends(nodes);
-    } else {
-      std::lock_guard lock(pending_mutex_);
-      uploaded_bytes_ += uploaded;
     }
-    executor_.run(nodes, ends, mode != Mode::Fused, /*throttles=*/cause != Cause::Forecast);
-    if (cause != Cause::Forecast) forecast.end_cut(was_read);
-    if (cause != Cause::Forecast && cause != Cause::Exchange) executor_.end_step();
+    std::vector<size_t> ends = ends_for(cause, nodes, uploaded);
+    if (is_early || (cause == Cause::Overflow && ends.empty() && !nodes.empty())) still_held = uploaded;
+    executor_.run(nodes, ends, mode != Mode::Fused, /*throttles=*/!is_early);
+    if (!is_early) forecast.end_cut(was_read);
+    if (!is_early && cause != Cause::Exchange) executor_.end_step();
   } catch (...) {
     forecast.end_cut(false);
     put_back();
@@ -192,7 +191,10 @@ void Graph::cut_locked(Cause cause, std::span<const ArrayRef> needed) {
 
 void Graph::settle_now() {
   Running running(*this);
-  cut_locked(mode != Mode::Fused ? Cause::Need : is_overfull_ ? Cause::Overflow : Cause::Forecast);
+  Cause cause = Cause::Need;
+  if (std::lock_guard lock(pending_mutex_); mode == Mode::Fused)
+    cause = is_overfull() ? Cause::Overflow : Cause::Forecast;
+  cut_locked(cause);
   if (mode == Mode::Blocking) executor_.stream().wait(/*for_all=*/true);
 }
 
@@ -246,17 +248,21 @@ void Graph::abandon() {
   }
 }
 
+Array::OnDevice Graph::send(const std::byte* data, const std::shared_ptr<const hlo::Type>& type) const {
+  if (Rehearsal* rehearsal = Rehearsal::current()) return rehearsal->upload(data, type, device_);
+  if (data) runtime::require_room(type->bytes(), device_);
+  std::vector<std::byte> zeros(data ? 0 : type->bytes());
+  return runtime::Buffer::upload(data ? data : zeros.data(), type->dims, type, device_);
+}
+
 ArrayRef Graph::upload(const std::byte* data, hlo::Type type) {
   auto array = new_array();
   array->type = std::make_shared<const hlo::Type>(std::move(type));
   int64_t bytes = array->type->bytes();
-  if (Rehearsal* rehearsal = Rehearsal::current()) {
-    array->state = rehearsal->upload(data, array->type, device_);
-  } else if (bytes <= kLargestOnHost) {
+  if (bytes <= kLargestOnHost && !Rehearsal::current()) {
     array->state = std::make_shared<const Array::Staged>(data, bytes, device_);
   } else {
-    runtime::require_room(bytes, device_);
-    array->state = runtime::Buffer::upload(data, array->type->dims, array->type, device_);
+    array->state = send(data, array->type);
   }
   std::lock_guard lock(pending_mutex_);
   // What arrives before the first node, such as a model's weights, is not being held by the graph.

@@ -2,7 +2,7 @@
 //
 // A cut runs everything pending that can still be observed. It happens when a pending value is read, when
 // another rank needs one, when the caller says that a step is over, and when a loop has gone on for too long
-// with neither.
+// with neither. Only a sparse result stays pending until it is needed itself.
 #pragma once
 
 #include <mutex>
@@ -73,6 +73,10 @@ class Graph {
   void settle_now();
   // If `needed` is not empty, what they do not depend on may stay pending.
   void cut_locked(Cause cause, std::span<const ArrayRef> needed = {});
+  std::vector<size_t> ends_for(Cause cause, std::vector<Node>& nodes, int64_t uploaded);
+  bool is_overfull() const;  // Needs `pending_mutex_`.
+  // Null data stands for zeros.
+  Array::OnDevice send(const std::byte* data, const std::shared_ptr<const hlo::Type>& type) const;
   decltype(Array::state) computed(const ArrayRef& array);
 
   const int device_;
@@ -83,7 +87,7 @@ class Graph {
   size_t pending_weight_ = 0;
   int64_t uploaded_bytes_ = 0;  // Since the last cut.
   size_t due_ = Forecast::kNever;
-  std::atomic<bool> is_overfull_ = false, wants_cut_ = false;
+  std::atomic<bool> wants_cut_ = false;
   std::atomic<bool> cut_since_backward_ = true;
   std::atomic<bool> expects_state_ = false;
 

@@ -18,6 +18,7 @@ Kernel::Kernel(std::string name, hlo::Function function, std::vector<runtime::Ch
     makes_zeros &= operation.kind == hlo::Kind::Constant
                        ? instruction.number == 0
                        : operation.name == "broadcast_in_dim" || operation.name == "convert";
+    is_sparse |= operation.is_sparse && this->function.results == std::vector{instruction.result};
     is_foreign |= operation.library != nullptr;
     contracts |= operation.name == "dot_general" || operation.name == "convolution" || is_foreign;
   }

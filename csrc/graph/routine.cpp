@@ -82,6 +82,15 @@ hlo::Values Routine::emit(const hlo::Values& arguments, hlo::Values& verdicts) c
   return picked(results_);
 }
 
+hlo::Function Routine::function(std::span<const ArrayRef> parameters) const {
+  hlo::Builder builder;
+  hlo::Values arguments, verdicts;
+  for (const ArrayRef& parameter : parameters) arguments.push_back(builder.parameter(*parameter->type));
+  hlo::Values values = emit(arguments, verdicts);
+  values.insert(values.end(), verdicts.begin(), verdicts.end());
+  return hlo::pruned(builder.finish(values));
+}
+
 std::vector<runtime::Check> Routine::checks() const {
   std::vector<runtime::Check> all;
   for (const Step& step : steps_) step.node.append_checks(all);
@@ -141,13 +150,7 @@ std::vector<Node> fused(std::vector<Node> nodes, std::span<const ArrayRef> resul
     auto routine = std::make_shared<const Routine>(parts, inputs, outputs);
     needed.insert(inputs.begin(), inputs.end());
 
-    hlo::Builder builder;
-    hlo::Values parameters, verdicts;
-    for (const ArrayRef& input : inputs) parameters.push_back(builder.parameter(*input->type));
-    hlo::Values values = routine->emit(parameters, verdicts);
-    values.insert(values.end(), verdicts.begin(), verdicts.end());
-    auto kernel =
-        std::make_shared<Kernel>("a compiled graph", hlo::pruned(builder.finish(values)), routine->checks());
+    auto kernel = std::make_shared<Kernel>("a compiled graph", routine->function(inputs), routine->checks());
     kernel->weight = routine->weight();
     kernel->parts = std::move(routine);
     for (const Node& part : parts) {

@@ -17,6 +17,8 @@ class Routine {
   // Adds the nodes' instructions to the function being built, with their scalars as constants. Appends a
   // verdict for each of `checks`.
   hlo::Values emit(const hlo::Values& arguments, hlo::Values& verdicts) const;
+  // Those instructions alone, as a function that returns the results and then the verdicts.
+  hlo::Function function(std::span<const ArrayRef> parameters) const;
   // Their messages say where they were recorded.
   std::vector<runtime::Check> checks() const;
   size_t weight() const;

@@ -127,6 +127,21 @@ void drop_dead(std::vector<Node>& nodes) {
   std::erase_if(nodes, [](const Node& node) { return !node.kernel; });
 }
 
+std::vector<Node> take_sparse(std::vector<Node>& nodes, std::span<const ArrayRef> needed) {
+  std::vector<Node> taken;
+  std::unordered_map<const Array*, ArrayRef> copies;
+  for (Node& node : nodes) {
+    for (size_t i = 0; !copies.empty() && i < node.inputs().size(); ++i) {
+      if (auto copy = copies.find(node.arrays[i].get()); copy != copies.end()) node.arrays[i] = copy->second;
+    }
+    if (!node.kernel->is_sparse || std::ranges::count(needed, node.arrays.back())) continue;
+    const Array* result = taken.emplace_back(node).arrays.back().get();
+    copies[result] = node.arrays.back() = new_output(node.kernel, 0);
+  }
+  drop_dead(taken);
+  return taken;
+}
+
 std::vector<Node> take_blocked(std::vector<Node>& nodes, std::span<const ArrayRef> needed) {
   std::unordered_set<const Array*> blocked;
   auto waits = [&](const ArrayRef& array) {

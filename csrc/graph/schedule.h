@@ -12,6 +12,10 @@ size_t weight_of(std::span<const Node> nodes);
 // Drops the nodes that are empty, or that nobody can observe.
 void drop_dead(std::vector<Node>& nodes);
 
+// Takes out the sparse nodes whose results are not `needed`, and leaves a copy for the nodes that use them.
+// Such a result is far larger than its inputs, and is seldom read.
+std::vector<Node> take_sparse(std::vector<Node>& nodes, std::span<const ArrayRef> needed);
+
 // Takes out the nodes that would wait for a collective which the user has not waited for, unless `needed`
 // depends on them. Another rank may join that collective only after this one has gone on.
 std::vector<Node> take_blocked(std::vector<Node>& nodes, std::span<const ArrayRef> needed);

@@ -50,7 +50,7 @@ Segment::Segment(std::span<Node> nodes, uint64_t pass) : nodes(nodes) {
   for (const Node& node : nodes) {
     digest.add(node.kernel->digest);
     form.add(node.kernel->form.word());
-    outline.add(node.kernel->skeleton);
+    kernels.add(node.kernel->skeleton);
     for (const ArrayRef& input : node.inputs()) {
       const auto* scalar = std::get_if<Array::Scalar>(&input->state);
       if (meet(*input)) {
@@ -73,7 +73,7 @@ Segment::Segment(std::span<Node> nodes, uint64_t pass) : nodes(nodes) {
     }
   }
   aliases = donations(parameters, outputs);
-  outline.add(outputs.size());
+  outline.add(kernels).add(outputs.size());
   for (hlo::Alias alias : aliases) outline.add(alias.parameter).add(alias.result);
   digest.add(outline);
 }

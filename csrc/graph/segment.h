@@ -22,6 +22,7 @@ struct Segment {
   std::vector<hlo::Alias> aliases;
   Digest digest;
   Digest form;     // Of the kernels' forms alone.
+  Digest kernels;  // Of their skeletons alone.
   Digest outline;  // As `digest`, but without sizes, offsets and constants.
 };
 

@@ -110,7 +110,7 @@ Function Builder::finish(const Values& results) {
 Values emit(Operation operation, const Values& operands, std::vector<Type> results, int64_t number) {
   Digest& digest = operation.digest;
   digest.add(static_cast<uint64_t>(operation.kind)).add(operation.name).add(operation.attributes);
-  digest.add(operation.dims);
+  digest.add(operation.dims).add(operation.is_sparse);
   for (const auto& body : operation.regions) digest.add(fingerprint(*body));
   return Builder::current().add(std::make_shared<const Operation>(std::move(operation)), operands,
                                 std::move(results), number);

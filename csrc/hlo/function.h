@@ -78,6 +78,7 @@ struct Operation {
   Axes axes;
   std::vector<std::shared_ptr<const Function>> regions;  // They see only their own parameters.
   std::shared_ptr<const Library> library;                // What a call needs in its module.
+  bool is_sparse = false;  // A scatter that adds to zeros, and stands for a sparse array.
   Digest digest;                                         // Of the above; set by the builder.
   double trips = 0;  // For estimates: how often a loop's body runs, on average. Zero if the data decides.
 };

@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "hlo/builder.h"
+#include "hlo/rewrite.h"
 
 namespace systolic::hlo {
 namespace {
@@ -66,25 +67,6 @@ std::string sized_attributes(const Function& function, const Instruction& instru
   }
 }
 
-// A few very long rows, as a shard of each rank's weights makes.
-bool is_wide(const Type& type) {
-  int64_t row = type.dims.empty() ? 0 : type.dims.back();
-  return row >= 1 << 17 && row % 128 == 0 && product(type.dims) > row;
-}
-
-// The shapes for a reshape to pass through. Cutting wide rows into others in one step takes the TPU's
-// compiler time and memory in proportion to the array: over 20 GB for an 8B model's embedding.
-std::vector<Type> detour(const Type& from, const Type& to) {
-  std::vector<Type> stops;
-  if (from.rank() == 0 || to.rank() < 2 || from.dims.back() == to.dims.back()) return stops;
-  for (const Type* end : {&from, &to}) {
-    if (!is_wide(*end)) continue;
-    stops.emplace_back(*end).dims.back() /= 128;
-    stops.back().dims.push_back(128);
-  }
-  return stops;
-}
-
 // Prints one function's body. Values are named by `prefix`, which differs at each depth of nesting.
 class Printer {
  public:
@@ -132,37 +114,11 @@ class Printer {
         line(format("{}_ = stablehlo.slice %words [{}:{}] : (tensor<{}xui32>) -> tensor<1xui32>\n", result,
                     instruction.number, instruction.number + 1, function_.word_count));
         return line(format("{0} = stablehlo.reshape {0}_ : (tensor<1xui32>) -> tensor<ui32>\n", result));
-      case Kind::Reshape: return reshape(instruction);
-      case Kind::Gather: {
-        // libtpu aborts if it fuses a gather of whole matrices into a product.
-        int64_t rank = function_.types[instruction.operands[0]].rank();
-        if (std::ranges::any_of(operation.dims, [&](int64_t dim) { return dim >= rank - 2; }))
-          return general(instruction);
-        general(instruction, "_");
-        return line(
-            format("{0} = stablehlo.optimization_barrier {0}_ : {1}\n", result, type(instruction.result)));
-      }
       default: return general(instruction);
     }
   }
 
-  void reshape(const Instruction& instruction) {
-    auto earlier = reshaped_from_.find(instruction.operands[0]);
-    int source = earlier == reshaped_from_.end() ? instruction.operands[0] : earlier->second;
-    reshaped_from_[instruction.result] = source;
-    std::string operand = name(source), from = type(source), result = name(instruction.result);
-    for (int i = 0; const Type& stop : detour(function_.types[source], function_.types[instruction.result])) {
-      line(format("{}_{} = stablehlo.reshape {} : ({}) -> {}\n", result, i, operand, from, stop.text()));
-      operand = format("{}_{}_", result, i);
-      from = stop.text();
-      line(format("{} = stablehlo.optimization_barrier {}_{} : {}\n", operand, result, i++, from));
-    }
-    line(format("{} = \"stablehlo.reshape\"({}) : ({}) -> ({})", result, operand, from,
-                type(instruction.result)));
-    locate(instruction);
-  }
-
-  void general(const Instruction& instruction, const char* suffix = "") {
+  void general(const Instruction& instruction) {
     const Operation& operation = *instruction.operation;
     std::vector<int> results;
     for (int i = 0; i < instruction.result_count; ++i) results.push_back(instruction.result + i);
@@ -180,7 +136,7 @@ class Printer {
       }
     }
     bool qualified = operation.name.find('.') != std::string::npos;
-    line(format("{}{} = \"{}{}\"({})", names(results), suffix, qualified ? "" : "stablehlo.", operation.name,
+    line(format("{} = \"{}{}\"({})", names(results), qualified ? "" : "stablehlo.", operation.name,
                 operands));
     for (size_t i = 0; i < operation.regions.size(); ++i) {
       out_ += i ? ", {\n" : " ({\n";
@@ -223,7 +179,6 @@ class Printer {
   std::string& out_;
   Libraries& libraries_;
   std::map<int, std::string> outer_names_;
-  std::map<int, int> reshaped_from_;
 };
 
 }  // namespace
@@ -235,7 +190,7 @@ Digest fingerprint(const Module& module) {
 }
 
 std::string print(const Module& module, bool for_tpu) {
-  const Function& main = module.main;
+  Function main = rewritten(module.main);
   std::string out;
   Printer::Libraries libraries;
   Printer printer(main, 0, out, libraries);

@@ -219,7 +219,9 @@ Value gather(Value x, Value indices, const Indexing& indexing) {
               {x, indices}, x.dtype(), dims);
 }
 
-Value scatter(Value x, Value indices, Value updates, const Indexing& indexing, std::optional<Fold> fold) {
+namespace {
+
+Value emit_scatter(Value x, Value indices, Value updates, const Indexing& indexing, std::optional<Fold> fold, bool is_sparse) {
   Type expected{x.dtype(), indexed_dims(x, indices, indexing)};
   require(updates.type() == expected, "{} cannot be written where {} is indexed", updates.type().text(),
           expected.text());
@@ -238,8 +240,18 @@ Value scatter(Value x, Value indices, Value updates, const Indexing& indexing, s
       {.name = "scatter",
        .attributes = attributes,
        .axes = {{axes.operand, axes.indices, axes.slices}, {axes.operand}, axes.roles, {std::nullopt, -1}},
-       .regions = {region({{x.dtype(), {}}, {x.dtype(), {}}}, combine)}},
+       .regions = {region({{x.dtype(), {}}, {x.dtype(), {}}}, combine)}, .is_sparse = is_sparse},
       {x, indices, updates}, x.dtype(), x.dims());
+}
+
+}  // namespace
+
+Value scatter(Value x, Value indices, Value updates, const Indexing& indexing, std::optional<Fold> fold) {
+  return emit_scatter(x, indices, updates, indexing, fold, false);
+}
+
+Value sparse_rows(int64_t row_count, Value indices, Value rows) {
+  return emit_scatter(full({row_count, rows.size(-1)}, 0, rows.dtype()), indices, rows, {{0}}, Fold::Sum, true);
 }
 
 Value take(Value x, Value index, int64_t dim) {

@@ -49,6 +49,9 @@ Dims indexed_dims(Value x, Value indices, const Indexing& indexing);
 Value gather(Value x, Value indices, const Indexing& indexing);
 // Negative coordinates are skipped. Without a fold, an update replaces the element.
 Value scatter(Value x, Value indices, Value updates, const Indexing& indexing, std::optional<Fold> fold);
+// A matrix of zeros with `rows` summed in at the coordinates `indices`. Adding it to another matrix, even
+// scaled, touches those rows alone, as adding a sparse tensor does.
+Value sparse_rows(int64_t row_count, Value indices, Value rows);
 // The slices of `x` along `dim` that `index`, of any shape, names.
 Value take(Value x, Value index, int64_t dim);
 

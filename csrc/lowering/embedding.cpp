@@ -14,9 +14,10 @@ Value row_index(Value index, Value table, const char* name, bool counts_from_end
 }
 
 // Sums the rows of `grad` into those of a table.
-Value table_gradient(Value grad, Value index, int64_t rows, int64_t padding, bool by_frequency) {
+Value table_gradient(Value grad, Value index, int64_t rows, int64_t padding, bool by_frequency, bool is_sparse) {
   Value at =
       as_coordinates(select((index >= 0) & (index < rows) & (index != padding), index.to(DType::I32), -1));
+  if (is_sparse && !by_frequency) return sparse_rows(rows, at, grad);
   Value table = scatter(full({rows, grad.size(-1)}, 0, grad.dtype()), at, grad, {{0}}, Fold::Sum);
   if (!by_frequency) return table;
   Value counts =
@@ -26,11 +27,14 @@ Value table_gradient(Value grad, Value index, int64_t rows, int64_t padding, boo
 
 LOWER("embedding",
       [](Value table, Value index) { return take(table, row_index(index, table, "embedding"), 0); });
-// A sparse gradient is given as a dense one, for bags too, since the device has no sparse tensors.
-LOWER("embedding_dense_backward embedding_sparse_backward",
-      [](Value grad, Value index, int64_t rows, int64_t padding, bool by_frequency) {
-        return table_gradient(widen(grad), index, rows, padding, by_frequency).to(grad.dtype());
-      });
+// The device has no sparse tensors, so a sparse gradient is a dense one that is made only if it is read.
+template <bool is_sparse>
+Value embedding_backward(Value grad, Value index, int64_t rows, int64_t padding, bool by_frequency) {
+  return table_gradient(widen(grad), index, rows, padding, by_frequency, is_sparse).to(grad.dtype());
+}
+LOWER("embedding_dense_backward", embedding_backward<false>);
+LOWER("embedding_sparse_backward", embedding_backward<true>);
+
 LOWER("embedding_renorm_", [](Value table, Value index, double most, double order) {
   require_floats({table});
   index = flat(row_index(index, table, "embedding", true));
@@ -81,7 +85,7 @@ LOWER("_embedding_bag _embedding_bag_forward_only", [](Value table, Value index,
 
 LOWER("_embedding_bag_backward",
       [](Value grad, Value index, Unused, Value bag, Value sizes, Value winners, int64_t rows,
-         bool by_frequency, int64_t mode, Unused, Value weights, int64_t padding) {
+         bool by_frequency, int64_t mode, bool is_sparse, Value weights, int64_t padding) {
         Value g = widen(grad), size = unsqueeze(sizes.to(DType::I32), 1);
         if (mode == kMax) {
           return put_along(full({rows, g.size(1)}, 0, g.dtype()),
@@ -90,7 +94,7 @@ LOWER("_embedding_bag_backward",
         }
         g = take(mode == kMean ? g / maximum(size, 1).to(g.dtype()) : g, bag.to(DType::I32), 0);
         if (weights) g = g * unsqueeze(widen(weights), 1);
-        return table_gradient(g, select(bag < 0, -1, index), rows, padding, by_frequency).to(grad.dtype());
+        return table_gradient(g, select(bag < 0, -1, index), rows, padding, by_frequency, is_sparse).to(grad.dtype());
       });
 LOWER("_embedding_bag_per_sample_weights_backward",
       [](Value grad, Value table, Value index, Unused, Value bag) {

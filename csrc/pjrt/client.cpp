@@ -36,8 +36,6 @@ Client::Client(const Plugin& plugin, int64_t cpu_devices, int fewest_devices) : 
 
   auto name = PJRT_CALL(plugin, Client_PlatformName, .client = client_);
   platform_.assign(name.platform_name, name.platform_name_size);
-  auto version = PJRT_CALL(plugin, Client_PlatformVersion, .client = client_);
-  version_.assign(version.platform_version, version.platform_version_size);
   auto* description = PJRT_CALL(plugin, Device_GetDescription, .device = devices_[0]).device_description;
   auto kind = PJRT_CALL(plugin, DeviceDescription_Kind, .device_description = description);
   device_kind_.assign(kind.device_kind, kind.device_kind_size);

@@ -1,7 +1,7 @@
 // The devices of one plugin, with their buffers and executables. Every method may be called from any thread.
 #pragma once
 
-#include <future>
+#include <functional>
 #include <span>
 #include <vector>
 
@@ -29,7 +29,6 @@ class Client {
 
   const Plugin& plugin() const { return plugin_; }
   const std::string& platform() const { return platform_; }
-  const std::string& version() const { return version_; }
   const std::string& device_kind() const { return device_kind_; }
 
   int device_count() const { return static_cast<int>(devices_.size()); }
@@ -69,7 +68,7 @@ class Client {
   const Plugin& plugin_;
   PJRT_Client* client_;
   std::vector<PJRT_Device*> devices_;
-  std::string platform_, version_, device_kind_;
+  std::string platform_, device_kind_;
 };
 
 }  // namespace systolic::pjrt

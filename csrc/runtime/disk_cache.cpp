@@ -130,20 +130,17 @@ void DiskCache::warn(const std::string& problem) {
              directory_.string(), problem));
 }
 
-bool DiskCache::is_trusted() {
+std::string DiskCache::distrust() const {
   struct stat status{};
   if (stat(directory_.c_str(), &status) != 0) {
     std::error_code ignored;
     fs::path leaf = directory_.has_filename() ? directory_ : directory_.parent_path();
     fs::create_directories(leaf.parent_path(), ignored);
-    if ((mkdir(leaf.c_str(), 0700) != 0 && errno != EEXIST) || stat(leaf.c_str(), &status) != 0) {
-      warn(format("cannot be created ({})", std::strerror(errno)));
-      return false;
-    }
+    if ((mkdir(leaf.c_str(), 0700) != 0 && errno != EEXIST) || stat(leaf.c_str(), &status) != 0)
+      return format("cannot be created ({})", std::strerror(errno));
   }
   // Entries are machine code that this process will run.
-  if (!is_private(status)) warn("is not used, because other users can write there");
-  return is_private(status);
+  return is_private(status) ? "" : "is not used, because other users can write there";
 }
 
 bool DiskCache::try_load(const Digest& key, const std::function<void(std::string_view)>& load) {
@@ -168,37 +165,39 @@ bool DiskCache::try_load(const Digest& key, const std::function<void(std::string
 
 void DiskCache::load_or_make(const Digest& key, const std::function<void(std::string_view)>& load,
                              const std::function<std::optional<std::string>()>& make) {
-  if (!is_trusted()) {
+  if (std::string problem = distrust(); !problem.empty()) {
+    warn(problem);
     make();
     return;
   }
   if (try_load(key, load)) return;
   Lock lock(path(key, kLock));
   if (try_load(key, load)) return;
-  if (std::optional<std::string> payload = make()) store(key, *payload);
+  std::optional<std::string> payload = make();
+  if (std::string problem = payload ? store(key, *payload) : ""; !problem.empty()) warn(problem);
 }
 
 void DiskCache::put(const Digest& key, const std::string& payload) {
-  if (is_trusted()) store(key, payload);
-  if (!warned_) return;
-  host::take_warnings();
-  fail(Fault::Runtime, "The directory {} cannot be written, or other users can write there too.",
-       directory_.string());
+  std::string problem = distrust();
+  if (problem.empty()) problem = store(key, payload);
+  require(problem.empty(), "The directory {} {}.", directory_.string(), problem);
 }
 
-void DiskCache::store(const Digest& key, const std::string& payload) {
+std::string DiskCache::store(const Digest& key, const std::string& payload) {
   Header header = header_of(key, payload);
-  if (sizeof header + payload.size() > byte_limit_) return;
+  if (sizeof header + payload.size() > byte_limit_) return "";
   fs::path partial = path(key, format(".{}{}", gettid(), kPartial).c_str());
   // No fsync: what a power cut leaves behind fails its checksum.
   File file(partial, O_WRONLY | O_CREAT | O_TRUNC);
   if (file && file.whole(write, reinterpret_cast<const char*>(&header), sizeof header) &&
       file.whole(write, payload.data(), payload.size()) &&
       rename(partial.c_str(), path(key, kEntry).c_str()) == 0) {
-    return evict(sizeof header + payload.size());
+    evict(sizeof header + payload.size());
+    return "";
   }
-  warn(format("cannot be written ({})", std::strerror(errno)));
+  std::string problem = format("cannot be written ({})", std::strerror(errno));
   unlink(partial.c_str());
+  return problem;
 }
 
 void DiskCache::evict(uint64_t added) {

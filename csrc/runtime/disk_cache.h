@@ -36,9 +36,10 @@ class DiskCache {
   void warn(const std::string& problem);
 
  private:
-  bool is_trusted();
+  // These say what is wrong, or nothing.
+  std::string distrust() const;
+  std::string store(const Digest& key, const std::string& payload);
   bool try_load(const Digest& key, const std::function<void(std::string_view)>& load);
-  void store(const Digest& key, const std::string& payload);
   void evict(uint64_t added);
   std::filesystem::path path(const Digest& key, const char* extension) const;
 

@@ -13,6 +13,7 @@ from torch._ops import HigherOrderOperator, OpOverload
 from torch.fx import GraphModule, Node
 
 from torch_systolic import _C, _kernels
+from torch_systolic._arguments import filled
 from torch_systolic._compile import control_flow
 
 _FRAME = re.compile(r'File "(.*)", line (\d+), in (\S+)')
@@ -99,6 +100,5 @@ class Interpreter(torch.fx.Interpreter):
 
 def _call(interpreter: Interpreter, like: Sequence[Any], tensors: Sequence[Tensor]) -> list[Tensor]:
     """Runs a subgraph on `like`, with `tensors` in place of those there."""
-    rest = iter(tensors)
-    results = interpreter.run(*(next(rest) if isinstance(each, Tensor) else each for each in like))
+    results = interpreter.run(*filled(like, Tensor, tensors))
     return [results] if isinstance(results, Tensor) else list(results)

@@ -11,6 +11,7 @@ import torch
 from torch import Tensor
 
 from torch_systolic import _kernels
+from torch_systolic._arguments import filled
 from torch_systolic._stablehlo import Module
 
 if TYPE_CHECKING:
@@ -42,8 +43,7 @@ def _lower(function: Callable[..., Any], signature: _kernels.Signature) -> tuple
 
     def module(platform: str) -> Module:
         def of_arrays(*arrays: Any) -> Any:
-            rest = iter(arrays)
-            return function(*(next(rest) if isinstance(each, tuple) else each for each in signature))
+            return function(*filled(signature, tuple, arrays))
 
         traced = jax.jit(of_arrays, keep_unused=True).trace(*specs)
         return Module.parse(traced.lower(lowering_platforms=(platform,)).as_text())
@@ -83,8 +83,7 @@ def jax_op(name: str, function: Callable[..., Any]) -> "CustomOpDef":
             return bool(jax.numpy.issubdtype(x.dtype, jax.numpy.inexact))
 
         def of_arrays(*arrays: Any) -> list[Any]:
-            rest = iter(arrays)
-            outputs = call(*(next(rest) if i in places else values[i] for i in range(len(parameters))))
+            outputs = call(*filled(values[: len(parameters)], jax.Array, arrays))
             return [each for each in jax.tree.leaves(outputs) if is_inexact(each)]
 
         # JAX's complex gradients are the conjugates of PyTorch's.

@@ -1,0 +1,12 @@
+// The last pass before a program is printed: forms that only show once operators stand side by side, and
+// ways around the TPU compiler's faults.
+#pragma once
+
+#include "hlo/function.h"
+
+namespace systolic::hlo {
+
+// Has the same parameters and results.
+Function rewritten(const Function& function);
+
+}  // namespace systolic::hlo
