@@ -73,7 +73,6 @@ def test_learns_as_on_the_cpu(command, capsys):
 
 
 @needs_libtpu
-@full
 @pytest.mark.parametrize("command", SIX)
 def test_compiles_for_a_v6e(command, monkeypatch):
     """`verify` alone would compile each program for this machine too."""

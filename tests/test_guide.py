@@ -14,7 +14,7 @@ sys.path.append(str(Path(__file__).parent.parent / "tools"))
 
 import build_docs
 
-pytestmark = [needs_libtpu, pytest.mark.full]
+pytestmark = needs_libtpu
 NOTEBOOKS = {each.stem[3:]: each for each in build_docs.NOTEBOOKS}
 
 

@@ -91,3 +91,13 @@ def test_quotients_that_are_whole_stay_whole():
         return truncate(x * 41), steps, x.histc(41, 0, 41), x[:0].long() // 0
 
     check(compute, torch.arange(41.0))
+
+
+@pytest.mark.parametrize(("precision", "mean"), [("HIGHEST", 1000), ("DEFAULT", 3)])
+def test_batch_norm_takes_one_pass_only_at_low_precision(precision, mean):
+    def normalize(x):
+        running = x.new_zeros(3), x.new_ones(3)
+        return F.batch_norm(x, *running, training=True), running
+
+    with torch.tpu.precision(torch.tpu.Precision[precision]):
+        check(normalize, torch.randn(4, 3, 5, 5) + mean, atol=1e-3, rtol=1e-3)

@@ -80,6 +80,25 @@ def test_a_decoding_step():
 
 
 @needs_libtpu
+def test_a_sparse_table_is_updated_in_place():
+    def build():
+        table, bags = nn.EmbeddingBag(4096, 128, mode="sum", sparse=True), torch.randint(4096, (8, 4))
+        optimizer = torch.optim.SGD(table.parameters())
+
+        def step():
+            optimizer.zero_grad()
+            table(bags).square().sum().backward()
+            optimizer.step()
+
+        return step
+
+    step = Step(build)
+    assert step.count("broadcast", "add", "multiply", "copy", elements=4096 * 128) == 0
+    assert step.count("scatter", elements=4096 * 128) == 1
+    assert step.compiled.fresh_bytes < 4096 * 128 * 4 / 50
+
+
+@needs_libtpu
 def test_attention_copies_no_scores():
     def build():
         query, key, mask = torch.randn(1, 2, 8, 128), torch.randn(1, 2, 256, 128), torch.randn(8, 256)

@@ -16,6 +16,7 @@
 #include "base/host.h"
 #include "base/memo.h"
 #include "device/boundary.h"
+#include "device/guard.h"
 
 namespace systolic::aten {
 namespace {
@@ -49,6 +50,8 @@ void add_argument(Digest& digest, const c10::IValue& argument, bool with_strides
     for (const c10::IValue& item : argument.toListRef()) add_argument(digest, item, with_strides);
   } else if (argument.isString()) {
     digest.add(6).add(argument.toStringView());
+  } else if (argument.isDevice()) {
+    digest.add(10).add(device::index_of(argument.toDevice()));
   } else if (argument.isUnsigned()) {
     digest.add(7).add(argument.toUInt());
   } else {

@@ -7,6 +7,7 @@
 
 #include "aten/dtype.h"
 #include "aten/strides.h"
+#include "device/guard.h"
 
 namespace systolic::aten {
 namespace {
@@ -50,6 +51,9 @@ c10::DeviceIndex device_of(const c10::FunctionSchema& schema, Arguments argument
   for_each_tensor(arguments, [&](const at::Tensor& tensor, int, int) {
     if (!device && tensor.is_privateuseone()) device = tensor.device();
   });
+  for (const c10::IValue& argument : arguments) {
+    if (!device && argument.isDevice()) return device::index_of(argument.toDevice());
+  }
   TORCH_CHECK(device, schema.name(), " got a \"tpu\" generator, but no tensor on that device");
   for_each_tensor(arguments, [&](const at::Tensor& tensor, int index, int) {
     const c10::Argument& parameter = schema.arguments()[index];

@@ -31,7 +31,7 @@ at::Tensor empty_strided(at::IntArrayRef sizes, at::IntArrayRef strides, std::op
   at::detail::check_size_nonnegative(sizes);
   at::ScalarType type = c10::dtype_or_default(dtype);
   at::detail::computeStorageNbytes(sizes, strides, hlo::byte_size(to_hlo(type)));  // Throws on overflow.
-  c10::DeviceIndex index = place && place->has_index() ? place->index() : device::current_device();
+  c10::DeviceIndex index = device::index_of(place.value_or(device::kType));
   graph::Graph::of(index);
   return new_tensor(std::make_shared<const Geometry>(type, sizes, strides, 0), nullptr, index);
 }

@@ -20,6 +20,7 @@
 #include "runtime/client.h"
 #include "runtime/disk_cache.h"
 #include "runtime/pool.h"
+#include "runtime/program.h"
 #include "runtime/verifier.h"
 
 namespace systolic::bindings {
@@ -62,6 +63,8 @@ void set_mode(int mode) {
   on_each_graph<&graph::Graph::cut>();
   graph::mode = static_cast<graph::Mode>(mode);
 }
+
+void take_tpu_forms(bool takes) { runtime::Program::takes_tpu_forms = takes; }
 
 int get_mode() { return static_cast<int>(graph::mode.load()); }
 
@@ -135,6 +138,7 @@ PYBIND11_MODULE(_C, module) {
   define<aten::end_optimizer_step>(module, "end_step");
   define<expect_new_state>(module, "expect_new_state");
   define<shut_down>(module, "shut_down");
+  define<take_tpu_forms>(module, "take_tpu_forms");
   define<get_mode>(module, "get_mode");
   define<set_mode>(module, "set_mode");
   define<override_precision>(module, "override_precision");

@@ -35,7 +35,7 @@ struct Kernel {
   uint64_t skeleton;                     // The same for those that differ in sizes too.
   bool contracts = false;                // Has a matrix product or a convolution.
   bool makes_zeros = false;              // Does nothing else.
-  bool is_sparse = false;  // Its one result stands for a sparse array.
+  bool is_sparse = false;                // Its one result stands for a sparse array.
   bool is_foreign = false;               // Calls a library.
   size_t weight = 1;                     // How many operators it stands for.
   std::shared_ptr<const Routine> parts;  // Those, if they can run apart.

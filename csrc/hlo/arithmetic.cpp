@@ -64,6 +64,8 @@ Value compare(const char* direction, Operand a, Operand b, Domain domain) {
 
 }  // namespace
 
+Value by_target(Value on_tpu, Value elsewhere) { return binary("by_target", on_tpu, elsewhere, anything); }
+
 Value convert(Value x, DType dtype) {
   if (x.dtype() == dtype) return x;
   if (dtype == DType::Bool) return x != 0;

@@ -83,6 +83,9 @@ Value tanh(Value x);
 // A function of the CHLO dialect, which every plugin expands: "erf", "lgamma", "asin" and so on.
 Value special(const char* name, const Values& operands);
 
+// Two forms of one value. A program keeps only the one for its target.
+Value by_target(Value on_tpu, Value elsewhere);
+
 inline Value is_nan(Value x) { return x != x; }
 
 }  // namespace systolic::hlo

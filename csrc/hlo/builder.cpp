@@ -76,6 +76,12 @@ Values Builder::add(std::shared_ptr<const Operation> operation, const Values& op
   return values;
 }
 
+Values Builder::copy(const Function& source, const Instruction& instruction, const Values& operands) {
+  auto types = source.types.begin() + instruction.result;
+  if (instruction.operation->kind == Kind::Parameter) return {parameter(*types)};
+  return add(instruction.operation, operands, {types, types + instruction.result_count}, instruction.number);
+}
+
 Values Builder::call(const Function& callee, const Values& arguments) {
   require(arguments.size() == callee.parameters.size(), "a call has the wrong number of arguments");
   std::vector<int> renamed(callee.types.size());

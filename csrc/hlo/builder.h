@@ -51,6 +51,8 @@ class Builder {
 
   Values add(std::shared_ptr<const Operation> operation, const Values& operands, std::vector<Type> results,
              int64_t number = 0);
+  // Copies in one instruction of `source`, with other operands.
+  Values copy(const Function& source, const Instruction& instruction, const Values& operands);
   // Copies in the body of `callee`, and returns its results.
   Values call(const Function& callee, const Values& arguments);
   // Marks the instructions added from now on.

@@ -42,8 +42,7 @@ Product of_convolution(const Operation& operation, const Type& kernel, const Typ
 }
 
 double passes_of(const Operation& operation) {
-  auto has = [&](const char* text) { return operation.attributes.find(text) != std::string::npos; };
-  return has("precision HIGHEST") ? 6 : has("precision HIGH") ? 3 : 1;
+  return operation.precision == Precision::Highest ? 6 : operation.precision == Precision::High ? 3 : 1;
 }
 
 struct Counter {
@@ -81,8 +80,9 @@ struct Counter {
     if (is_looped && name == "dynamic_slice") cost.looped_bytes += times * bytes(result);
     if (is_looped && name == "dynamic_update_slice") cost.looped_bytes += times * bytes(operand(1));
 
-    bool computes = multiplies || !operation.regions.empty() ||
-                    (operation.kind == Kind::Elementwise && name != "convert" && name != "bitcast_convert");
+    bool only_moves = name == "convert" || name == "bitcast_convert" || name == "by_target";
+    bool computes =
+        multiplies || !operation.regions.empty() || (operation.kind == Kind::Elementwise && !only_moves);
     if (computes && byte_size(real_part(operand(0).dtype)) == 8)
       cost.wide_elements += times * elements(operand(0));
 

@@ -65,6 +65,9 @@ struct Axes {
   std::vector<Slide> slides;
 };
 
+// How many bfloat16 passes a TPU spends on a float32 product: one, three or six.
+enum class Precision { Default, High, Highest };
+
 // Functions that came as text. Their names are made from a digest of all of it.
 struct Library {
   std::string entry, text, text_for_tpu;
@@ -78,8 +81,9 @@ struct Operation {
   Axes axes;
   std::vector<std::shared_ptr<const Function>> regions;  // They see only their own parameters.
   std::shared_ptr<const Library> library;                // What a call needs in its module.
+  Precision precision = Precision::Default;              // As in the attributes.
   bool is_sparse = false;  // A scatter that adds to zeros, and stands for a sparse array.
-  Digest digest;                                         // Of the above; set by the builder.
+  Digest digest;           // Of the above; set by the builder.
   double trips = 0;  // For estimates: how often a loop's body runs, on average. Zero if the data decides.
 };
 

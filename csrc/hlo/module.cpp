@@ -136,8 +136,8 @@ class Printer {
       }
     }
     bool qualified = operation.name.find('.') != std::string::npos;
-    line(format("{} = \"{}{}\"({})", names(results), qualified ? "" : "stablehlo.", operation.name,
-                operands));
+    line(
+        format("{} = \"{}{}\"({})", names(results), qualified ? "" : "stablehlo.", operation.name, operands));
     for (size_t i = 0; i < operation.regions.size(); ++i) {
       out_ += i ? ", {\n" : " ({\n";
       print_region(*operation.regions[i], instruction);
@@ -190,7 +190,7 @@ Digest fingerprint(const Module& module) {
 }
 
 std::string print(const Module& module, bool for_tpu) {
-  Function main = rewritten(module.main);
+  Function main = rewritten(module.main, for_tpu);
   std::string out;
   Printer::Libraries libraries;
   Printer printer(main, 0, out, libraries);

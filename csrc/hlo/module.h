@@ -19,8 +19,7 @@ struct Module {
 
 Digest fingerprint(const Module& module);
 
-// Self-contained MLIR, with each instruction's origin as its location. Only a library has another text for a
-// TPU.
+// Self-contained MLIR, with each instruction's origin as its location. It is rewritten for its target first.
 std::string print(const Module& module, bool for_tpu);
 
 }  // namespace systolic::hlo

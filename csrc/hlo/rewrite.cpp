@@ -31,8 +31,11 @@ Value reshape_by_lanes(Value x, const Dims& dims) {
 
 class Rewriter {
  public:
-  explicit Rewriter(const Function& function)
-      : function_(function), values_(function.types.size()), producers_(function.types.size()) {}
+  Rewriter(const Function& function, bool for_tpu)
+      : function_(function),
+        for_tpu_(for_tpu),
+        values_(function.types.size()),
+        producers_(function.types.size()) {}
 
   Function run() {
     builder_.reserve_words(function_.word_count);
@@ -51,30 +54,33 @@ class Rewriter {
   }
 
  private:
-  // A value that is `scatter` of these updates.
+  // A value that is `scatter`'s result, times a number if there is one.
   struct Sparse {
     const Instruction* scatter;
-    Value updates;
+    Value factor;
   };
 
-  Values copy(const Instruction& instruction) {
+  Values operands_of(const Instruction& instruction) const {
     Values operands;
     for (int operand : instruction.operands) operands.push_back(values_[operand]);
-    std::shared_ptr<const Operation> operation = instruction.operation;
-    if (operation->kind == Kind::Branch || operation->name == "while") {
-      auto changed = std::make_shared<Operation>(*operation);
-      for (auto& region : changed->regions) region = std::make_shared<const Function>(rewritten(*region));
-      operation = std::move(changed);
+    return operands;
+  }
+
+  Values copy(Instruction instruction) {
+    if (!instruction.operation->regions.empty()) {
+      auto operation = std::make_shared<Operation>(*instruction.operation);
+      for (auto& region : operation->regions)
+        region = std::make_shared<const Function>(rewritten(*region, for_tpu_));
+      instruction.operation = std::move(operation);
     }
-    auto types = function_.types.begin() + instruction.result;
-    return builder_.add(operation, operands, {types, types + instruction.result_count}, instruction.number);
+    return builder_.copy(function_, instruction, operands_of(instruction));
   }
 
   // Nothing if the instruction should stay as it is.
   Value rewrite(const Instruction& instruction) {
     const Operation& operation = *instruction.operation;
     const std::vector<int>& operands = instruction.operands;
-    if (operation.kind == Kind::Parameter) return builder_.parameter(function_.types[instruction.result]);
+    if (operation.name == "by_target") return values_[operands[for_tpu_ ? 0 : 1]];
     if (operation.kind == Kind::Reshape) {
       int source = operands[0];
       while (producers_[source]->operation->kind == Kind::Reshape) source = producers_[source]->operands[0];
@@ -86,7 +92,7 @@ class Rewriter {
       if (std::ranges::all_of(operation.dims, [&](int64_t dim) { return dim < rank - 2; }))
         return barrier(copy(instruction)[0]);
     }
-    if (operation.is_sparse) sparse_[instruction.result] = {&instruction, values_[operands[2]]};
+    if (operation.is_sparse) sparse_[instruction.result] = {&instruction, {}};
     return operation.kind == Kind::Elementwise && operands.size() == 2 ? with_sparse(instruction) : Value();
   }
 
@@ -96,16 +102,28 @@ class Rewriter {
     for (int side : {1, 0}) {
       auto found = sparse_.find(instruction.operands[side]);
       if (found == sparse_.end()) continue;
-      auto [scatter, updates] = found->second;
+      auto [scatter, factor] = found->second;
       int other = instruction.operands[1 - side];
-      if (Value factor = scalar_in(other); factor && name == "multiply") {
-        sparse_[instruction.result] = {scatter, updates * factor};
+      if (Value number = scalar_in(other); number && name == "multiply") {
+        sparse_[instruction.result] = {scatter, factor ? factor * number : number};
       } else if (name == "add" || (name == "subtract" && side == 1)) {
-        Values operands{values_[other], values_[scatter->operands[1]], name == "add" ? updates : -updates};
-        return builder_.add(scatter->operation, operands, {operands[0].type()})[0];
+        Value updates = factor ? scaled(scatter->operands[2], factor) : values_[scatter->operands[2]];
+        return builder_.copy(
+            function_, *scatter,
+            {values_[other], values_[scatter->operands[1]], name == "add" ? updates : -updates})[0];
       }
     }
     return {};
+  }
+
+  // A bag's gradient is gathered for each of its rows, and is cheaper to scale before that.
+  Value scaled(int value, Value factor) {
+    const Instruction& producer = *producers_[value];
+    if (producer.operation->kind != Kind::Gather ||
+        values_[producer.operands[0]].numel() > values_[value].numel())
+      return values_[value] * factor;
+    return builder_.copy(function_, producer,
+                         {values_[producer.operands[0]] * factor, values_[producer.operands[1]]})[0];
   }
 
   // The one number that a value repeats, if that is plain to see.
@@ -115,6 +133,7 @@ class Rewriter {
   }
 
   const Function& function_;
+  const bool for_tpu_;
   Builder builder_;
   Values values_;
   std::vector<const Instruction*> producers_;
@@ -123,6 +142,6 @@ class Rewriter {
 
 }  // namespace
 
-Function rewritten(const Function& function) { return Rewriter(function).run(); }
+Function rewritten(const Function& function, bool for_tpu) { return Rewriter(function, for_tpu).run(); }
 
 }  // namespace systolic::hlo

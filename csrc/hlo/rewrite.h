@@ -1,5 +1,5 @@
-// The last pass before a program is printed: forms that only show once operators stand side by side, and
-// ways around the TPU compiler's faults.
+// The last pass before a program is printed: each target's forms, those that only show once operators stand
+// side by side, and ways around the TPU compiler's faults.
 #pragma once
 
 #include "hlo/function.h"
@@ -7,6 +7,6 @@
 namespace systolic::hlo {
 
 // Has the same parameters and results.
-Function rewritten(const Function& function);
+Function rewritten(const Function& function, bool for_tpu);
 
 }  // namespace systolic::hlo

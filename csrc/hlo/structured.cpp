@@ -54,11 +54,14 @@ std::vector<Role> roles(int64_t rank, const Dims& dims, Role role) {
   return all;
 }
 
-std::string precision_attribute(Precision precision, DType dtype) {
+Precision applied(Precision precision, DType dtype) {
+  return is_inexact(dtype) && dtype != DType::BF16 ? precision : Precision::Default;
+}
+
+std::string precision_attribute(Precision precision) {
   constexpr const char* kNames[] = {"DEFAULT", "HIGH", "HIGHEST"};
-  bool applies = is_inexact(dtype) && dtype != DType::BF16;
   return format("precision_config = [#stablehlo<precision {0}>, #stablehlo<precision {0}>]",
-                kNames[applies ? static_cast<int>(precision) : 0]);
+                kNames[static_cast<int>(precision)]);
 }
 
 std::string padding_attribute(const Dims& before, const Dims& after) {
@@ -181,14 +184,16 @@ Value dot(Value a, Value b, const Contraction& c, Precision precision) {
   }
   axes.operands[1] = right_labels;
   axes.results = {result};
+  precision = applied(precision, a.dtype());
   std::string attributes = format(
       "dot_dimension_numbers = #stablehlo.dot<lhs_batching_dimensions = [{}], rhs_batching_dimensions = "
       "[{}], "
       "lhs_contracting_dimensions = [{}], rhs_contracting_dimensions = [{}]>, {}",
       listed(c.left_batch), listed(c.right_batch), listed(c.left), listed(c.right),
-      precision_attribute(precision, a.dtype()));
-  return emit({.name = "dot_general", .attributes = attributes, .axes = std::move(axes)}, {a, b},
-              widened(a.dtype()), pick(sizes, result));
+      precision_attribute(precision));
+  return emit(
+      {.name = "dot_general", .attributes = attributes, .axes = std::move(axes), .precision = precision},
+      {a, b}, widened(a.dtype()), pick(sizes, result));
 }
 
 Dims indexed_dims(Value x, Value indices, const Indexing& indexing) {
@@ -221,7 +226,8 @@ Value gather(Value x, Value indices, const Indexing& indexing) {
 
 namespace {
 
-Value emit_scatter(Value x, Value indices, Value updates, const Indexing& indexing, std::optional<Fold> fold, bool is_sparse) {
+Value emit_scatter(Value x, Value indices, Value updates, const Indexing& indexing, std::optional<Fold> fold,
+                   bool is_sparse) {
   Type expected{x.dtype(), indexed_dims(x, indices, indexing)};
   require(updates.type() == expected, "{} cannot be written where {} is indexed", updates.type().text(),
           expected.text());
@@ -240,7 +246,8 @@ Value emit_scatter(Value x, Value indices, Value updates, const Indexing& indexi
       {.name = "scatter",
        .attributes = attributes,
        .axes = {{axes.operand, axes.indices, axes.slices}, {axes.operand}, axes.roles, {std::nullopt, -1}},
-       .regions = {region({{x.dtype(), {}}, {x.dtype(), {}}}, combine)}, .is_sparse = is_sparse},
+       .regions = {region({{x.dtype(), {}}, {x.dtype(), {}}}, combine)},
+       .is_sparse = is_sparse},
       {x, indices, updates}, x.dtype(), x.dims());
 }
 
@@ -251,7 +258,8 @@ Value scatter(Value x, Value indices, Value updates, const Indexing& indexing, s
 }
 
 Value sparse_rows(int64_t row_count, Value indices, Value rows) {
-  return emit_scatter(full({row_count, rows.size(-1)}, 0, rows.dtype()), indices, rows, {{0}}, Fold::Sum, true);
+  return emit_scatter(full({row_count, rows.size(-1)}, 0, rows.dtype()), indices, rows, {{0}}, Fold::Sum,
+                      true);
 }
 
 Value take(Value x, Value index, int64_t dim) {
@@ -320,6 +328,7 @@ Value convolve(Value input, Value kernel, const Convolution& c, Precision precis
     axes.slides.push_back({dim, rank + dim, 2 * rank + dim, 0, c.stride[i], c.before[i] + c.after[i],
                            c.input_dilation[i], c.kernel_dilation[i]});
   }
+  precision = applied(precision, input.dtype());
   std::string spatial = listed(range(0, rank - 2));
   std::string attributes = format(
       "dimension_numbers = #stablehlo.conv<[{1}, {0}]x[{2}, {0}]->[{3}, {0}]>, window_strides = {4}, {5}, "
@@ -328,9 +337,10 @@ Value convolve(Value input, Value kernel, const Convolution& c, Precision precis
       spatial, c.input_swapped ? "f, b" : "b, f", c.kernel_swapped ? "i, o" : "o, i",
       c.output_swapped ? "f, b" : "b, f", array_attribute(c.stride), padding_attribute(c.before, c.after),
       array_attribute(c.input_dilation), array_attribute(c.kernel_dilation), c.feature_groups, c.batch_groups,
-      precision_attribute(precision, input.dtype()));
-  return emit({.name = "convolution", .attributes = attributes, .axes = std::move(axes)}, {input, kernel},
-              widened(input.dtype()), dims);
+      precision_attribute(precision));
+  return emit(
+      {.name = "convolution", .attributes = attributes, .axes = std::move(axes), .precision = precision},
+      {input, kernel}, widened(input.dtype()), dims);
 }
 
 }  // namespace systolic::hlo

@@ -22,9 +22,6 @@ Values scan(const Values& arrays, const std::vector<Number>& identities, int64_t
 // A stable, ascending sort of every array by the first, which must hold integers.
 Values sort(const Values& arrays, int64_t dim);
 
-// How many bfloat16 passes a TPU spends on a float32 product: one, three or six.
-enum class Precision { Default, High, Highest };
-
 struct Contraction {
   Dims left, right;              // Summed over, in pairs.
   Dims left_batch, right_batch;  // Kept, in pairs.

@@ -1,6 +1,8 @@
 // Scaled dot-product attention and its gradients, with masks, dropout and grouped queries.
 #include "lowering/attention.h"
 
+#include <cfloat>
+
 namespace systolic::lowering {
 namespace {
 
@@ -38,10 +40,14 @@ bool is_long(const Attention& a) {
 
 // The weights, and the logarithm of each query's sum. A query that may see no key gives zeros.
 Values softmax(const Attention& attention) {
-  Value scores = attention.scores(), peak = amax(scores, {4}, true), is_blind = peak == -INFINITY;
-  peak = select(is_blind, 0, peak);
-  Value unscaled = exp(below(scores, peak)), total = select(is_blind, 1, sum(unscaled, {4}, true));
-  return {unscaled / total, log(total) + peak};
+  // A finite start keeps the peak of such a query finite, with no operation between it and its use.
+  Value scores = attention.scores();
+  double least = scores.dtype() == DType::F64 ? -DBL_MAX : -FLT_MAX;
+  Value peak = restored(
+      reduce({scores}, {least}, {4}, [](const Values& two) { return Values{maximum(two[0], two[1])}; })[0],
+      {4});
+  Value unscaled = exp(below(scores, peak)), total = sum(unscaled, {4}, true);
+  return {unscaled / maximum(total, 1), select(total == 0, 0, log(total) + peak)};
 }
 
 LOWER_ALIKE("_scaled_dot_product_fused_attention_overrideable", [](Value query, Value key, Value value,

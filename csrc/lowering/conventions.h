@@ -24,8 +24,11 @@ Value sum(Value x, const Dims& dims, bool keep = false);
 Value mean(Value x, const Dims& dims, bool keep = false);
 Value amax(Value x, const Dims& dims, bool keep = false);
 inline Value sum(Value x) { return sum(x, range(0, x.rank())); }
-// `x - peak`, but exactly zero at the peak even if XLA fuses a product in `x` into the subtraction.
-inline Value below(Value x, Value peak) { return select(x == peak, peak - peak, x - peak); }
+// `x - peak`, but exactly zero at the peak even if the CPU fuses a product in `x` into the subtraction. The
+// TPU's compiler takes a softmax in one pass only if it has the plain form.
+inline Value below(Value x, Value peak) {
+  return by_target(x - peak, select(x == peak, peak - peak, x - peak));
+}
 inline Value any(Value x) { return reduce(x, range(0, x.rank()), Fold::Max); }
 inline Value flat(Value x) { return reshape(x, {x.numel()}); }
 inline Value without_last(Value x) { return reshape(x, without(x.dims(), {x.rank() - 1})); }

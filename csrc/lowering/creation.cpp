@@ -48,6 +48,25 @@ LOWER("eye.out", [](int64_t size, Value out) {
   return (iota({size, size}, 0) == iota({size, size}, 1)).to(out.dtype());
 });
 
+template <bool is_lower>
+Value triangle_indices(int64_t rows, int64_t columns, int64_t offset, std::optional<DType> dtype) {
+  constexpr int64_t kLargest = 1 << 15;
+  if (std::min(rows, columns) <= 0 || std::max({rows, columns, offset, -offset}) > kLargest ||
+      (dtype && dtype != DType::I64 && dtype != DType::I32))
+    decline("the triangle is empty, huge or not of integers");
+  int64_t count = 0;
+  for (int64_t row = 0; row < rows; ++row) {
+    int64_t edge = std::clamp<int64_t>(row + offset + is_lower, 0, columns);
+    count += is_lower ? edge : columns - edge;
+  }
+  Value edge = clamp(iota({rows}, 0) + offset + is_lower, 0, columns), place = iota({1, count}, 1);
+  Value ends = scan(is_lower ? edge : columns - edge, 0, Fold::Sum), row = search_sorted(ends, place, true);
+  Value column = place + take(is_lower ? edge - ends : columns - ends, row, 0);
+  return concatenate({row, column}, 0).to(dtype.value_or(DType::I64));
+}
+LOWER("tril_indices", triangle_indices<true>);
+LOWER("triu_indices", triangle_indices<false>);
+
 LOWER("_assert_async _assert_async.msg", [](Value x, const std::string& message) {
   require(x.numel() == 1, "Boolean value of a Tensor that is not one element is ambiguous");
   Context::current().check(

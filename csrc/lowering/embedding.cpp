@@ -14,7 +14,8 @@ Value row_index(Value index, Value table, const char* name, bool counts_from_end
 }
 
 // Sums the rows of `grad` into those of a table.
-Value table_gradient(Value grad, Value index, int64_t rows, int64_t padding, bool by_frequency, bool is_sparse) {
+Value table_gradient(Value grad, Value index, int64_t rows, int64_t padding, bool by_frequency,
+                     bool is_sparse) {
   Value at =
       as_coordinates(select((index >= 0) & (index < rows) & (index != padding), index.to(DType::I32), -1));
   if (is_sparse && !by_frequency) return sparse_rows(rows, at, grad);
@@ -94,7 +95,8 @@ LOWER("_embedding_bag_backward",
         }
         g = take(mode == kMean ? g / maximum(size, 1).to(g.dtype()) : g, bag.to(DType::I32), 0);
         if (weights) g = g * unsqueeze(widen(weights), 1);
-        return table_gradient(g, select(bag < 0, -1, index), rows, padding, by_frequency, is_sparse).to(grad.dtype());
+        return table_gradient(g, select(bag < 0, -1, index), rows, padding, by_frequency, is_sparse)
+            .to(grad.dtype());
       });
 LOWER("_embedding_bag_per_sample_weights_backward",
       [](Value grad, Value table, Value index, Unused, Value bag) {

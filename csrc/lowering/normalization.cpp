@@ -38,6 +38,16 @@ Moments moments(Value x, const Dims& dims) {
   return {center, mean(distance * distance, dims, true)};
 }
 
+// In one pass, which a TPU fuses into the convolution before it. That cancels where the mean is far larger
+// than the spread, so it is only for images whose convolutions round to bfloat16, and lose as much.
+Moments batch_moments(Value x, const Dims& dims) {
+  bool is_rounded = x.dtype() == DType::BF16 ||
+                    (x.dtype() == DType::F32 && Context::current().precision() == Precision::Default);
+  if (!is_rounded || x.rank() < 4) return moments(widen(x), dims);
+  Value center = mean(widen(x), dims, true);
+  return {center, maximum(mean(square(widen(x)), dims, true) - square(center), 0)};
+}
+
 Value affine(Value x, Value weight, Value bias) {
   if (weight) x = x * widen(weight);
   return bias ? x + widen(bias) : x;
@@ -103,7 +113,7 @@ Values batch_norm(Value x, Value weight, Value bias, Value running_mean, Value r
   require(x.numel() > 0 || !training, "batch normalization cannot train on an empty input");
   Dims dims = all_but_channels(x);
   auto [center, variance] =
-      training ? moments(widen(x), dims) : Moments{per_channel(running_mean, x), per_channel(running_var, x)};
+      training ? batch_moments(x, dims) : Moments{per_channel(running_mean, x), per_channel(running_var, x)};
   Value rstd = rsqrt(variance + eps);
   Value y = affine((widen(x) - center) * rstd, per_channel(weight, x), per_channel(bias, x)).to(x.dtype());
   if (!training) return {y, full({0}, 0, saved), full({0}, 0, saved)};

@@ -7,6 +7,7 @@
 #include "base/counters.h"
 #include "base/memo.h"
 #include "base/settings.h"
+#include "hlo/rewrite.h"
 #include "runtime/client.h"
 #include "runtime/disk_cache.h"
 #include "runtime/mappings.h"
@@ -22,6 +23,8 @@ Memo<Program>& programs() {
   static auto& memo = *new Memo<Program>(settings().cache_programs);
   return memo;
 }
+
+Digest key_of(Digest fingerprint) { return fingerprint.add(Program::scope).add(Program::takes_tpu_forms); }
 
 DiskCache* disk_cache() {
   static DiskCache* cache =
@@ -74,12 +77,13 @@ Program::Program(hlo::Module module, const Digest& fingerprint)
       results_(types_of(module_->main, module_->main.results)) {}
 
 std::shared_ptr<Program> Program::find(const Digest& fingerprint) {
-  return programs().find(Digest(fingerprint).add(scope));
+  return programs().find(key_of(fingerprint));
 }
 
 std::shared_ptr<Program> Program::obtain(hlo::Module module) {
+  if (takes_tpu_forms) module.main = hlo::rewritten(module.main, /*for_tpu=*/true);
   Digest fingerprint = hlo::fingerprint(module);
-  return programs().obtain(Digest(fingerprint).add(scope), [&] {
+  return programs().obtain(key_of(fingerprint), [&] {
     if (client().platform() == "cpu" && are_mappings_scarce(module.main.instructions.size()))
       programs().evict_half();
     if (!settings().dump_dir.empty()) dump(module, fingerprint);

@@ -32,6 +32,8 @@ class Program {
   // Programs are found only in the scope that they were made in. Those of a plan need their own, since they
   // must name their lines.
   static inline std::atomic<uint64_t> scope;
+  // Lets tests run a TPU's forms of programs on another plugin.
+  static inline std::atomic<bool> takes_tpu_forms;
 
   const Digest& fingerprint() const { return fingerprint_; }
   const hlo::Module& module() const { return *module_; }

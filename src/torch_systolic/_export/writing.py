@@ -10,8 +10,8 @@ import torch
 from torch import Tensor
 from torch.utils import _pytree as pytree
 
-from torch_systolic._arguments import filled
 from torch_systolic import _C
+from torch_systolic._arguments import filled
 from torch_systolic._export import layout
 from torch_systolic.tpu._devices import index_of
 
@@ -88,9 +88,7 @@ def export(program: "torch.export.ExportedProgram", folder: str | os.PathLike[st
     updates, manifest["constant_outputs"] = len(manifest["results"]), {}
 
     def run(tensors: list[Tensor]) -> list[Tensor]:
-        outputs = OnDevice(program.graph_module, captures=True).run(
-            *filled(values, Tensor, tensors)
-        )
+        outputs = OnDevice(program.graph_module, captures=True).run(*filled(values, Tensor, tensors))
         for index, output in enumerate(outputs[updates:]):
             if isinstance(output, Tensor):
                 manifest["results"].append({"kind": "output", "index": index})

@@ -7,6 +7,7 @@ from collections.abc import Iterator
 from typing import Any
 
 _TYPES = {1: "pred", 4: "s32", 5: "s64", 8: "u32", 9: "u64", 10: "f16", 11: "f32", 12: "f64", 16: "bf16"}
+_UNKNOWN = 2**63 - 1  # The cycles of a fusion that the compiler cannot estimate.
 
 
 def _varint(data: bytes, at: int) -> tuple[int, int]:
@@ -60,7 +61,7 @@ def instructions(program: bytes) -> list[Instruction]:
             origin = re.sub(r" \[[\d.e+]+ trips\].*", "", origin)
             origin = origin if " at " in origin or not outer else outer
             estimate = None if is_fused else re.search(rb'"estimated_cycles": ?"?(\d+)', data)
-            cycles = trips * int(estimate[1]) if estimate else 0
+            cycles = trips * int(estimate[1]) if estimate and int(estimate[1]) != _UNKNOWN else 0
             yield Instruction(
                 opcode, _TYPES.get(sum(shape[2]), ""), tuple(_numbers(shape[3])), origin, cycles, is_fused
             )

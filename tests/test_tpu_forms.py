@@ -1,0 +1,41 @@
+"""Some operators have another form on a TPU. Here the CPU plugin runs those forms."""
+
+import pytest
+import torch
+import torch.nn.functional as F
+from support import assert_matches, check
+
+from torch_systolic import _C
+
+
+@pytest.fixture(autouse=True)
+def _tpu_forms():
+    _C.take_tpu_forms(True)
+    yield
+    torch.tpu.synchronize()
+    _C.take_tpu_forms(False)
+
+
+def with_gradients(function):
+    def both(*inputs):
+        inputs = [each.clone().requires_grad_() for each in inputs]
+        y = function(*inputs)
+        weights = torch.arange(y.numel(), device=y.device).view(y.shape) % 7 + 1
+        return y, torch.autograd.grad(y, inputs, weights.to(y.dtype))
+
+    return both
+
+
+@pytest.mark.parametrize("softmax", [torch.softmax, torch.log_softmax])
+def test_softmax(softmax):
+    x = torch.randn(4, 16) * 30
+    x[0, 1:], x[1], x[2, 3] = -torch.inf, -torch.inf, torch.inf
+    assert_matches(softmax(x.to("tpu"), -1), softmax(x, -1))
+
+
+def test_attention_with_a_query_that_sees_no_key():
+    def attend(*inputs):
+        mask = torch.ones(3, 3, dtype=torch.bool, device=inputs[0].device).tril(-1)
+        return F.scaled_dot_product_attention(*inputs, mask)
+
+    check(with_gradients(attend), *torch.randn(3, 1, 2, 3, 8), atol=1e-4, rtol=1e-4)
