@@ -14,7 +14,7 @@ build: .venv/built
 
 .venv/requirements: requirements-dev.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
-	$(BIN)/python -m pip install --quiet -r requirements-dev.txt
+	$(BIN)/python -m pip install --quiet $(PIP_ARGS) -r requirements-dev.txt
 	touch $@
 
 .venv/built: .venv/requirements pyproject.toml CMakeLists.txt $(CXX_SOURCES) $(wildcard csrc/*)

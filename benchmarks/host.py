@@ -129,6 +129,7 @@ def importing() -> None:
                 "print(time.perf_counter() - start)"
             )
             settings = os.environ | {"TORCH_DEVICE_BACKEND_AUTOLOAD": "0", "SYSTOLIC_PLUGIN": plugin}
+            settings.pop("PYTHONDONTWRITEBYTECODE", None)  # An installed package has its bytecode.
             times.append(float(subprocess.check_output([sys.executable, "-c", script], env=settings)))
         print(f"`import torch` loads its backends in {1000 * statistics.median(times):.0f} ms, {label}")
 

@@ -10,6 +10,7 @@ import gzip
 import itertools
 import re
 import sys
+import zlib
 
 import torch
 
@@ -63,7 +64,7 @@ def read(file, table_rows, limit=None):
                 )
     except UnicodeError:
         sys.exit(f"Cannot read {file}: it is not UTF-8 text.")
-    except (OSError, EOFError, ValueError, csv.Error) as error:
+    except (OSError, EOFError, ValueError, csv.Error, zlib.error) as error:
         sys.exit(f"Cannot read {file}: {error}.")
     if not rows:
         sys.exit(f"Cannot read {file}: it has no rows of data.")

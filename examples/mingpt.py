@@ -77,7 +77,7 @@ def load(file):
         return {key: saved[key] for key in ("shape", "model", "optimizer", "step")}
     except OSError as error:
         sys.exit(f"Cannot read {file}: {error.strerror}.")
-    except (pickle.UnpicklingError, EOFError, RuntimeError, LookupError):
+    except (pickle.UnpicklingError, EOFError, RuntimeError, LookupError, TypeError):
         sys.exit(f"{file} is not a checkpoint of this example.")
 
 

@@ -34,7 +34,7 @@ def new_parser(description):
     add("--size", choices=["tiny", "quick", "full"], default="quick", help="for tests, a laptop or a TPU")
     add("--steps", type=positive)
     add("--batch", type=positive, help="over all ranks")
-    add("--lr", type=float, help="the highest learning rate")
+    add("--lr", type=float, help="the learning rate, which warms up and decays")
     add("--seed", type=int, default=0)
     return parser
 

@@ -166,7 +166,7 @@ def test_the_command_shows_and_clears_only_its_own_files(use, cache):
     assert "Removed 2 programs" in systolic("clear").stdout
     assert [path.name for path in cache.iterdir()] == ["notes.program"]
     refused = systolic("info", SYSTOLIC_CACHE_MB="lots")
-    assert refused.returncode == 1
+    assert refused.returncode == 2
     assert refused.stderr.startswith("systolic: SYSTOLIC_CACHE_MB is 'lots'")
 
 

@@ -155,6 +155,18 @@ def test_a_refused_program_spoils_only_what_depends_on_it():
     assert derived.copy_(weight).sum().item() == 18
 
 
+@needs_libtpu
+def test_a_refusal_names_the_dump_of_what_the_tpus_compiler_got(run, tmp_path):
+    script = f"""
+        try:
+            torch.tpu.stablehlo_op("tests::huge", {WITH_A_HUGE_TEMPORARY!r})(torch.ones(3).to("tpu")).cpu()
+        except torch.OutOfMemoryError as error:
+            print(error)
+        """
+    message = run(script, SYSTOLIC_VERIFY="v6e:2x2", SYSTOLIC_DUMP_DIR=tmp_path).stdout
+    assert any(f"The program is in {each}." in message for each in tmp_path.glob("*.tpu.mlir"))
+
+
 def test_the_fallback_is_an_error_on_request():
     with pytest.raises(NotImplementedError, match=r"aten::linalg_eig.*SYSTOLIC_FALLBACK"):
         torch.linalg.eig(torch.eye(2, device="tpu"))

@@ -337,6 +337,14 @@ def test_criteo_files_that_are_refused(message, content):
         read_clicks(content)
 
 
+def test_a_damaged_archive_and_a_foreign_checkpoint_are_named():
+    with pytest.raises(SystemExit, match=r"Cannot read day\.gz"):
+        read_clicks(gzip.compress(b"")[:10] + b"\xff" * 20, "day.gz")
+    torch.save([], "list.pt")
+    with pytest.raises(SystemExit, match="not a checkpoint"):
+        example("mingpt sample --checkpoint list.pt")
+
+
 def test_dlrm_learns_from_a_file():
     Path("clicks").write_text(table(ROWS * 20))
     assert example("dlrm --data clicks")["auc"] == 1

@@ -1,7 +1,9 @@
 """Planning a step for a TPU, with no chip and no computing."""
 
+import contextlib
 import json
 import os
+import shutil
 import subprocess
 import sys
 import textwrap
@@ -112,6 +114,29 @@ def test_a_plan_spares_tensors_that_are_replaced_and_files(tmp_path):
 
     recording.record_call(step)
     assert (weight.tolist(), grown.tolist(), seen[0], saved.read_text()) == ([1] * 3, [1] * 2, 15, "real")
+
+
+def test_a_plan_spares_old_files_in_a_folder_that_it_adds_to(tmp_path):
+    (folder := tmp_path / "dev" / "run").mkdir(parents=True)
+    (old := folder / "log").write_text("real")
+
+    def step():
+        (folder / "new").write_text("planned")
+        with open(old, "r+") as file:
+            assert file.read() == "real"
+            file.write("planned")
+        old.write_text("planned")
+        os.truncate(old, 1)
+        shutil.rmtree(folder)
+        (made := tmp_path / "made").mkdir()
+        (made / "log").touch()
+        shutil.rmtree(made)
+        return torch.ones(2).to("tpu").sum().item()
+
+    os.utime(old, (0, 0))
+    with contextlib.chdir(folder):
+        recording.record_call(step)
+    assert old.read_text() == "real" and not (tmp_path / "made").exists()
 
 
 def test_reads_give_small_values_and_zeros_for_products():

@@ -74,6 +74,8 @@ std::optional<int> override_precision(std::optional<int> precision) {
   return before ? std::optional(static_cast<int>(*before)) : std::nullopt;
 }
 
+int current_precision() { return static_cast<int>(aten::current_precision()); }
+
 std::string device_kind() { return runtime::client().device_kind(); }
 
 void set_memory_fraction(double fraction, int device) {
@@ -142,6 +144,7 @@ PYBIND11_MODULE(_C, module) {
   define<get_mode>(module, "get_mode");
   define<set_mode>(module, "set_mode");
   define<override_precision>(module, "override_precision");
+  define<current_precision>(module, "current_precision");
   define<stats>(module, "stats");
   define<explanations>(module, "explanations");
   define<runtime::begin_verification>(module, "begin_verification");

@@ -7,7 +7,6 @@
 #include "base/counters.h"
 #include "base/memo.h"
 #include "base/settings.h"
-#include "hlo/rewrite.h"
 #include "runtime/client.h"
 #include "runtime/disk_cache.h"
 #include "runtime/mappings.h"
@@ -38,41 +37,35 @@ Program::Types types_of(const hlo::Function& function, const std::vector<int>& v
   return types;
 }
 
-std::string text_for_device(const hlo::Module& module) {
-  return hlo::print(module, client().platform() == "tpu");
-}
-
-std::string dump_path(const Digest& fingerprint) {
-  return settings().dump_dir + "/" + fingerprint.hex() + ".mlir";
-}
-
-void dump(const hlo::Module& module, const Digest& fingerprint) {
+// Gives the file's path, or nothing if programs are not dumped.
+std::string dump(const std::string& text, const Digest& fingerprint, const char* suffix = ".mlir") {
+  if (settings().dump_dir.empty()) return {};
+  std::string path = settings().dump_dir + "/" + fingerprint.hex() + suffix;
   std::error_code ignored;
   std::filesystem::create_directories(settings().dump_dir, ignored);
-  std::ofstream file(dump_path(fingerprint));
-  require((file << text_for_device(module)).flush().good(),
-          "{} cannot be written. Set SYSTOLIC_DUMP_DIR to a directory that can, or unset it.",
-          dump_path(fingerprint));
+  require((std::ofstream(path) << text).flush().good(),
+          "{} cannot be written. Set SYSTOLIC_DUMP_DIR to a directory that can, or unset it.", path);
+  return path;
 }
 
-[[noreturn]] void refuse(const std::string& compiler, const Error& error, const Digest& fingerprint) {
+[[noreturn]] void refuse(const std::string& compiler, const Error& error, const std::string& dumped) {
   constexpr size_t kLongest = 3000;  // XLA may quote the whole program.
   std::string_view reason = error.what();
   std::string remedy = error.fault() == Fault::OutOfMemory
                            ? "Use a smaller batch or model, or a narrower dtype."
                            : "Use another dtype for the operator that it names, or compute that on the CPU.";
-  std::string program = settings().dump_dir.empty()
-                            ? "Set SYSTOLIC_DUMP_DIR to keep the program for a bug report."
-                            : format("The program is in {}.", dump_path(fingerprint));
+  std::string program = dumped.empty() ? "Set SYSTOLIC_DUMP_DIR to keep the program for a bug report."
+                                       : format("The program is in {}.", dumped);
   throw Error(error.fault(), format("{} refused a program: {}{}\n{} {}", compiler, reason.substr(0, kLongest),
                                     reason.size() > kLongest ? " ..." : "", remedy, program));
 }
 
 }  // namespace
 
-Program::Program(hlo::Module module, const Digest& fingerprint)
+Program::Program(hlo::Module module, const Digest& fingerprint, bool for_tpu)
     : module_(std::make_shared<const hlo::Module>(std::move(module))),
       fingerprint_(fingerprint),
+      for_tpu_(for_tpu),
       parameters_(types_of(module_->main, module_->main.parameters)),
       results_(types_of(module_->main, module_->main.results)) {}
 
@@ -81,25 +74,25 @@ std::shared_ptr<Program> Program::find(const Digest& fingerprint) {
 }
 
 std::shared_ptr<Program> Program::obtain(hlo::Module module) {
-  if (takes_tpu_forms) module.main = hlo::rewritten(module.main, /*for_tpu=*/true);
   Digest fingerprint = hlo::fingerprint(module);
   return programs().obtain(key_of(fingerprint), [&] {
     if (client().platform() == "cpu" && are_mappings_scarce(module.main.instructions.size()))
       programs().evict_half();
-    if (!settings().dump_dir.empty()) dump(module, fingerprint);
-    return std::shared_ptr<Program>(new Program(std::move(module), fingerprint));
+    bool for_tpu = takes_tpu_forms || client().platform() == "tpu";
+    if (!settings().dump_dir.empty()) dump(hlo::print(module, for_tpu), fingerprint);
+    return std::shared_ptr<Program>(new Program(std::move(module), fingerprint, for_tpu));
   });
 }
 
-Program::Built Program::build(const hlo::Module& module, const Digest& fingerprint) {
+Program::Built Program::build(const hlo::Module& module, const Digest& fingerprint, bool for_tpu) {
   Built built;
   auto compile = [&] {
     auto start = std::chrono::steady_clock::now();
+    std::string text = hlo::print(module, for_tpu);
     try {
-      built.executable = client().compile(text_for_device(module), module.replicas);
-
+      built.executable = client().compile(text, module.replicas);
     } catch (const Error& error) {
-      refuse(format("The compiler for {}", client().device_kind()), error, fingerprint);
+      refuse(format("The compiler for {}", client().device_kind()), error, dump(text, fingerprint));
     }
     built.provenance.seconds =
         std::chrono::duration<double>(std::chrono::steady_clock::now() - start).count();
@@ -114,7 +107,7 @@ Program::Built Program::build(const hlo::Module& module, const Digest& fingerpri
   static const Digest toolchain =
       toolchain_digest(client().plugin(), client().platform(), client().device_kind());
   cache->load_or_make(
-      Digest(toolchain).add(fingerprint),
+      Digest(toolchain).add(fingerprint).add(for_tpu),
       [&](std::string_view bytes) {
         built = {client().deserialize(bytes), {.from_disk = true}};
         ++counters.disk_hits;
@@ -135,18 +128,20 @@ void Program::prepare(const pjrt::Topology* target) {
   std::lock_guard lock(mutex_);
   if (target && !reports_.contains(target)) {
     reports_[target] = in_background([module = module_, fingerprint = fingerprint_, target] {
+      std::string text = hlo::print(*module, true);
       try {
-        pjrt::Report report = pjrt::report_of(target->compile(hlo::print(*module, true), module->replicas));
+        pjrt::Report report = pjrt::report_of(target->compile(text, module->replicas));
         ++counters.verified;
         return report;
       } catch (const Error& error) {
-        refuse(format("The TPU compiler for {}", target->name()), error, fingerprint);
+        refuse(format("The TPU compiler for {}", target->name()), error,
+               dump(text, fingerprint, ".tpu.mlir"));
       }
     });
   }
   if (!built_.valid()) {
-    built_ = in_background([module = module_, fingerprint = fingerprint_] {
-      Built built = build(*module, fingerprint);
+    built_ = in_background([module = module_, fingerprint = fingerprint_, for_tpu = for_tpu_] {
+      Built built = build(*module, fingerprint, for_tpu);
       built.bytes_needed = client().memory_needed(built.executable);
       return built;
     });
@@ -174,7 +169,7 @@ pjrt::Owned<PJRT_Executable> Program::compile_for(const pjrt::Topology& target,
                                                   const std::string& cache_dir) const {
   auto executable = target.compile(hlo::print(*module_, true), module_->replicas);
   if (cache_dir.empty()) return executable;
-  Digest key = toolchain_digest(target.plugin(), "tpu", target.device_kind()).add(fingerprint_);
+  Digest key = toolchain_digest(target.plugin(), "tpu", target.device_kind()).add(fingerprint_).add(true);
   DiskCache(cache_dir, std::numeric_limits<uint64_t>::max()).put(key, pjrt::serialized(executable));
   return executable;
 }

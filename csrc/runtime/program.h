@@ -61,11 +61,12 @@ class Program {
     int64_t bytes_needed = 0;
   };
 
-  Program(hlo::Module module, const Digest& fingerprint);
-  static Built build(const hlo::Module& module, const Digest& fingerprint);
+  Program(hlo::Module module, const Digest& fingerprint, bool for_tpu);
+  static Built build(const hlo::Module& module, const Digest& fingerprint, bool for_tpu);
 
   const std::shared_ptr<const hlo::Module> module_;
   const Digest fingerprint_;
+  const bool for_tpu_;  // Which form of it the device runs.
   const Types parameters_, results_;
   std::mutex mutex_;
   std::shared_future<Built> built_;

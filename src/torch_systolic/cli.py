@@ -131,7 +131,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             is_well, text, data = options.run(options)
     except (RuntimeError, ValueError, OSError) as error:
         print(f"systolic: {error}", file=sys.stderr)
-        return 1 if options.command == "cache" else 2
+        return 2
     except KeyboardInterrupt:
         return 130
     print(json.dumps(data, indent=2, default=dataclasses.asdict) if options.json else text)

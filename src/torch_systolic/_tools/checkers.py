@@ -13,6 +13,7 @@ from torch.utils._pytree import tree_leaves, tree_map
 
 from torch_systolic import _C
 from torch_systolic._tools import tables
+from torch_systolic.tpu._modes import Precision
 
 _ATTENTION = "aten::_scaled_dot_product_fused_attention_overrideable"
 # Their results are not unique, or their arguments mean something else on the CPU.
@@ -118,7 +119,7 @@ def _difference(actual: Tensor, expected: Tensor, floor: float) -> str | None:
             f"gave {actual.dtype} {list(actual.shape)}, and the CPU {expected.dtype} {list(expected.shape)}"
         )
     if actual.is_floating_point() or actual.is_complex():
-        is_coarse = actual.element_size() < 4 or torch.get_float32_matmul_precision() == "medium"
+        is_coarse = actual.element_size() < 4 or _C.current_precision() == Precision.DEFAULT.value
         actual, expected = (each if each.is_complex() else each.double() for each in (actual, expected))
         allowed = (5e-2 if is_coarse else 1e-3) * max(_largest(expected), floor, 1e-30)
         wrong = ~torch.isclose(actual, expected, rtol=0, atol=allowed, equal_nan=True)

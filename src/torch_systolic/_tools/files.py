@@ -6,7 +6,10 @@ Neither PyTorch nor Python has a hook that can skip a write, so functions are re
 import contextlib
 import io
 import os
+import re
+import shutil
 import sys
+import tempfile
 import time
 from collections.abc import Callable, Iterator
 from typing import Any
@@ -17,7 +20,7 @@ import torch
 
 from torch_systolic._tools import tables
 
-_CACHES = ("/.cache/", "__pycache__", "torchinductor", "/dev/")
+_UNGUARDED = re.compile(r"/\.cache/|__pycache__|torchinductor|^/dev/(?!shm/)")
 _SAVERS = {"safetensors.torch": ["save_file"], "torch.distributed.checkpoint": ["save", "async_save"]}
 
 
@@ -27,25 +30,40 @@ def _skip(*_: Any, **__: Any) -> None:
 
 @contextlib.contextmanager
 def protected() -> Iterator[None]:
-    start, real_open, real_save = time.time(), open, torch.save
+    with tempfile.TemporaryFile() as stamp:  # Files have a coarser clock than `time`.
+        time.sleep(0.02)
+        stamp.write(b"now")
+        stamp.flush()
+        start = os.fstat(stamp.fileno()).st_mtime
+    real_open, real_save = open, torch.save
 
-    def was_there(path: object) -> bool:
-        if not isinstance(path, str | os.PathLike) or not os.path.exists(path):
+    def was_there(path: object, folder: int | None = None) -> bool:
+        """A folder's time moves when it gets a new file, so what it holds counts too."""
+        if not isinstance(path, str | os.PathLike) or _UNGUARDED.search(os.path.abspath(path)):
             return False
-        return os.path.getmtime(path) < start and not any(each in os.path.abspath(path) for each in _CACHES)
+        try:
+            return os.stat(path, dir_fd=folder).st_mtime < start or any(
+                os.lstat(name, dir_fd=inner).st_mtime < start
+                for _, folders, files, inner in os.fwalk(path, dir_fd=folder)
+                for name in folders + files
+            )
+        except OSError:
+            return False
 
     def guarded(real: Callable[..., Any], moves: bool) -> Callable[..., Any]:
         def call(path: Any, *rest: Any, **options: Any) -> Any:
-            if was_there(path) or (moves and (not os.path.lexists(path) or any(map(was_there, rest)))):
+            if was_there(path, options.get("dir_fd")):
+                return _skip()
+            if moves and (not os.path.lexists(path) or any(map(was_there, rest))):
                 return _skip()
             return real(path, *rest, **options)
 
         return call
 
     def open_(file: Any, mode: str = "r", *rest: Any, **options: Any) -> Any:
-        return real_open(
-            os.devnull if set(mode) & set("wa") and was_there(file) else file, mode, *rest, **options
-        )
+        if set(mode) & set("wa+") and was_there(file):
+            file = shutil.copy(file, tempfile.mkdtemp(dir=scratch)) if "r" in mode else os.devnull
+        return real_open(file, mode, *rest, **options)
 
     def save(value: object, f: Any, *rest: Any, **options: Any) -> None:
         real_save(value, f, *rest, **options) if isinstance(f, io.BytesIO) else _skip()
@@ -55,13 +73,13 @@ def protected() -> Iterator[None]:
         "io.open": open_,
         "torch.save": save,
     }
-    for name in ("os.remove", "os.unlink", "shutil.rmtree", "os.rename", "os.replace"):
+    for name in ("os.remove", "os.unlink", "os.truncate", "shutil.rmtree", "os.rename", "os.replace"):
         module, function = name.split(".")
         replacements[name] = guarded(getattr(__import__(module), function), function in ("rename", "replace"))
     replacements |= {
         f"{module}.{name}": _skip for module in _SAVERS.keys() & sys.modules for name in _SAVERS[module]
     }
-    with contextlib.ExitStack() as stack:
+    with tempfile.TemporaryDirectory() as scratch, contextlib.ExitStack() as stack:
         for name, replacement in replacements.items():
             stack.enter_context(mock.patch(name, replacement))
         yield
