@@ -1,3 +1,4 @@
+import importlib.util
 import os
 import subprocess
 import sys
@@ -18,6 +19,11 @@ import torch  # noqa: E402
 import torch_systolic  # noqa: E402, F401
 
 sys.path.insert(0, str(Path(__file__).parent.parent / "benchmarks"))
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("libtpu") and importlib.util.find_spec("libtpu") is None:
+        pytest.skip("libtpu exists only for Linux on x86-64")
 
 
 @pytest.fixture(autouse=True)

@@ -1,7 +1,6 @@
 """Counting what the device does, and comparing it with the CPU."""
 
 import contextlib
-import importlib.util
 import types
 
 import pytest
@@ -10,9 +9,7 @@ from torch.utils._pytree import tree_map_only
 
 from torch_systolic import _C
 
-needs_libtpu = pytest.mark.skipif(
-    importlib.util.find_spec("libtpu") is None, reason="libtpu exists only for Linux on x86-64"
-)
+needs_libtpu = pytest.mark.libtpu
 
 
 @contextlib.contextmanager

@@ -7,6 +7,8 @@ import pytest
 from conformance import catalogue, operators
 from support import needs_libtpu
 
+pytestmark = pytest.mark.tiny
+
 SHARES = {
     "float32": 0.2,
     "gradients": 0.07,
