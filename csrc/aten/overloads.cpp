@@ -38,8 +38,9 @@ void register_lowerings(torch::Library& library) {
   std::map<std::string, Overload> overloads;
   for (const auto& [name, lowering] : lowering::lowerings()) {
     size_t dot = name.find('.');
-    // Later releases drop deprecated operators.
-    if (TORCH_VERSION_MINOR > 13 && !by_name.contains("aten::" + name.substr(0, dot))) continue;
+    // Later releases add operators, and drop deprecated ones.
+    bool may_be_absent = TORCH_VERSION_MINOR > 13 || name == "linalg_matrix_sqrth" || name == "linalg_polar";
+    if (may_be_absent && !by_name.contains("aten::" + name.substr(0, dot))) continue;
     auto op = dispatcher.findSchemaOrThrow(("aten::" + name.substr(0, dot)).c_str(),
                                            dot == std::string::npos ? "" : name.c_str() + dot + 1);
     auto add = [&, &lowering = lowering](const c10::OperatorHandle& form) {

@@ -20,8 +20,9 @@ struct Block {
 // It has no destructor, since blocks are freed while a thread ends.
 struct Lists {
   Block* first[kSizes];
-  size_t room;
-  bool is_open;
+  // Grows as the thread takes blocks, so that those which another thread made do not pile up here.
+  size_t room[kSizes];
+  bool is_open, is_closed;
 };
 
 constinit thread_local Lists lists{};
@@ -31,7 +32,7 @@ struct Closer {
     for (Block*& first : lists.first) {
       while (first) ::operator delete(std::exchange(first, first->next));
     }
-    lists.room = 0;
+    lists.is_closed = true;
   }
 };
 
@@ -41,10 +42,10 @@ void* take_block(size_t bytes) {
   size_t size = (bytes - 1) / kStep;
   if (size >= kSizes) return ::operator new(bytes);
   Lists& own = lists;
+  if (own.room[size] != kMostKept) ++own.room[size];
   Block* block = own.first[size];
   if (!block) return ::operator new((size + 1) * kStep);
   own.first[size] = block->next;
-  ++own.room;
   return block;
 }
 
@@ -53,10 +54,9 @@ void return_block(void* block, size_t bytes) noexcept {
   Lists& own = lists;
   if (!std::exchange(own.is_open, true)) [[unlikely]] {
     thread_local Closer closer;
-    own.room = kMostKept;
   }
-  if (size >= kSizes || own.room == 0) return ::operator delete(block);
-  --own.room;
+  if (size >= kSizes || own.room[size] == 0 || own.is_closed) return ::operator delete(block);
+  --own.room[size];
   own.first[size] = new (block) Block{own.first[size]};
 }
 

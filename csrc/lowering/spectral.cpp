@@ -14,7 +14,7 @@ Value scale_of(Value a, const char* name) {
   return select(peak > 0, peak, 1);
 }
 
-LOWER("_linalg_eigh", [](Value a, const std::string& triangle, bool wants_vectors) {
+Values eigh(Value a, const std::string& triangle, bool wants_vectors) {
   require_square(a);
   require(triangle == "L" || triangle == "U" || triangle == "l" || triangle == "u",
           "UPLO must be 'L' or 'U'");
@@ -25,7 +25,20 @@ LOWER("_linalg_eigh", [](Value a, const std::string& triangle, bool wants_vector
     both = hermitian_eigen(a / scale.to(a.dtype()));
     both[0] = both[0] * without_last(scale);
   }
-  return Values{both[0], wants_vectors ? by_columns(both[1]) : full({0}, 0, a.dtype())};
+  return {both[0], wants_vectors ? by_columns(both[1]) : full({0}, 0, a.dtype())};
+}
+
+LOWER("_linalg_eigh", eigh);
+
+// V diag(values) V^H, exactly Hermitian.
+Value with_spectrum(Value vectors, Value values) {
+  Value a = matrix_product(vectors, as_coordinates(values).to(vectors.dtype()) * adjoint(vectors));
+  return (a + adjoint(a)) / 2;
+}
+
+LOWER("linalg_matrix_sqrth", [](Value a) {
+  Values both = eigh(a, "L", true);
+  return with_spectrum(both[1], sqrt(maximum(both[0], 0)));
 });
 
 Value squared_lengths(Value a) { return sum(real(conj(a) * a), {a.rank() - 2}, true); }
@@ -100,6 +113,12 @@ Values svd(Value a, bool is_full, bool wants_vectors, const std::string& driver)
 }
 
 LOWER("_linalg_svd", svd);
+
+LOWER("linalg_polar", [](Value a) {
+  Values usv = svd(a, false, true, "");
+  require(a.size(-2) >= a.size(-1), "the matrix is wide");
+  return Values{matrix_product(usv[0], usv[2]), with_spectrum(adjoint(usv[2]), usv[1])};
+});
 
 // Every driver is served by the SVD, and decides only which results are empty. The CPU also empties the
 // residuals if a matrix lacks full rank, which is a shape that depends on data.
