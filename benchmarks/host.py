@@ -9,6 +9,7 @@ import sys
 import time
 import warnings
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 import torch
@@ -75,12 +76,15 @@ def decoding() -> None:
     print(f"  with all of its launches, {whole:.1f} ms ({whole / floor:.2f}x)")
 
 
-def per_operator(label: str, work: Callable[[], object]) -> None:
-    def cost() -> float:
+def per_operator(works: dict[str, Callable[[], object]]) -> None:
+    def cost(work: Callable[[], object]) -> float:
+        work()  # The one before has emptied the processor's caches.
         before = torch.tpu.stats()["ops"]
         return timed(work) / (torch.tpu.stats()["ops"] - before)
 
-    print(f"{label}: {1e6 * statistics.median([cost() for _ in range(9)][2:]):.2f} us an operator")
+    rounds = [[cost(work) for work in works.values()] for _ in range(15)]
+    for label, costs in zip(works, zip(*rounds, strict=True), strict=True):
+        print(f"{label}: {1e6 * statistics.median(costs):.2f} us an operator")
 
 
 def scaling() -> None:
@@ -92,13 +96,14 @@ def scaling() -> None:
             y = (y + x).tanh()
         return y.sum().item()
 
-    for count in (1000, 10_000, 100_000):
-        per_operator(f"{count:,} operators between reads", lambda count=count: chain(count))
-    for count in (100, 1000, 10_000):
+    def adamw(count: int) -> Callable[[], object]:
         parameters = [torch.randn(64).to("tpu").requires_grad_() for _ in range(count)]
         for parameter in parameters:
             parameter.grad = torch.randn(64).to("tpu")
-        per_operator(f"AdamW on {count:,} parameters", torch.optim.AdamW(parameters).step)
+        return torch.optim.AdamW(parameters).step
+
+    per_operator({f"{n:,} operators between reads": partial(chain, n) for n in (1000, 10_000, 100_000)})
+    per_operator({f"AdamW on {n:,} parameters": adamw(n) for n in (100, 1000, 10_000)})
 
 
 def megabytes(field: str) -> float:

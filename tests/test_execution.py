@@ -163,6 +163,18 @@ def test_adams_first_step_is_the_same_program_as_its_later_ones():
     assert grown.programs == 1
 
 
+def test_an_optimizer_writes_each_tensor_once_however_many_there_are():
+    parameters = [torch.ones(2).to("tpu").requires_grad_() for _ in range(6000)]
+    for parameter in parameters:
+        parameter.grad = torch.ones(2).to("tpu")
+    optimizer = torch.optim.AdamW(parameters, lr=0.5, weight_decay=0)
+    optimizer.step()
+    with counted() as grown:
+        optimizer.step()
+    assert grown.donations == 3 * len(parameters)
+    assert_matches(parameters[-1], torch.zeros(2, requires_grad=True), atol=1e-4, rtol=0)
+
+
 def test_a_loop_with_no_read_and_no_backward_settles():
     weight, x = torch.eye(4, device="tpu"), torch.zeros(4, 4, device="tpu")
 

@@ -49,6 +49,11 @@ void on_each_graph() {
   for (graph::Graph* graph : graph::Graph::all()) (graph->*action)();
 }
 
+void begin_step(size_t parameters) {
+  if (pjrt::in_forked_child()) return;
+  for (graph::Graph* graph : graph::Graph::all()) graph->begin_step(parameters);
+}
+
 void expect_new_state(int device) { graph::Graph::of(device).expect_new_state(); }
 
 void shut_down() {
@@ -137,6 +142,7 @@ PYBIND11_MODULE(_C, module) {
   define<held_bytes>(module, "held_bytes");
   define<default_generator>(module, "default_generator");
   define<on_each_graph<&graph::Graph::cut>>(module, "cut");
+  define<begin_step>(module, "begin_step");
   define<aten::end_optimizer_step>(module, "end_step");
   define<expect_new_state>(module, "expect_new_state");
   define<shut_down>(module, "shut_down");

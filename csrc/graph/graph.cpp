@@ -19,6 +19,7 @@ namespace {
 // A loop with no other cut is cut when it has recorded this much, which bounds the memory that it holds.
 constexpr size_t kMostPendingOperators = 32768;
 constexpr int64_t kMostPendingUploads = int64_t{256} << 20;
+constexpr size_t kMostOperatorsPerUpdate = 64;  // Of one parameter, by an optimizer.
 
 constexpr int64_t kLargestOnHost = 256 << 10;
 
@@ -100,7 +101,7 @@ void Graph::append(Node node) {
 }
 
 bool Graph::is_overfull() const {
-  return pending_weight_ >= kMostPendingOperators || uploaded_bytes_ >= kMostPendingUploads;
+  return pending_weight_ >= kMostPendingOperators + room_for_step_ || uploaded_bytes_ >= kMostPendingUploads;
 }
 
 std::shared_ptr<Arrival> Graph::exchange(Node node) {
@@ -151,6 +152,7 @@ void Graph::cut_locked(Cause cause, std::span<const ArrayRef> needed) {
     nodes.swap(pending_);
     uploaded = std::exchange(uploaded_bytes_, 0);
     pending_weight_ = 0;
+    if (cause != Cause::Forecast) room_for_step_ = 0;
     wants_cut_ = false;
   }
   Forecast& forecast = executor_.forecast();
@@ -201,6 +203,11 @@ void Graph::settle_now() {
 void Graph::cut() {
   Running running(*this);
   cut_locked(Cause::Need);
+}
+
+void Graph::begin_step(size_t parameters) {
+  std::lock_guard lock(pending_mutex_);
+  room_for_step_ = parameters * kMostOperatorsPerUpdate;
 }
 
 void Graph::end_step() {

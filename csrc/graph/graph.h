@@ -51,7 +51,9 @@ class Graph {
   ArrayRef copy(const ArrayRef& array, Graph& to);
 
   void cut();
-  // Cuts after an optimizer's step.
+  // Makes room for an optimizer's step, whose repeats show only once all of it is recorded.
+  void begin_step(size_t parameters);
+  // Cuts after it.
   void end_step();
   // Until the next cut, zeros are uploaded rather than recorded. An optimizer's first step, which makes its
   // state, is then the same program as its later ones.
@@ -85,6 +87,7 @@ class Graph {
   std::mutex pending_mutex_;
   std::vector<Node> pending_;
   size_t pending_weight_ = 0;
+  size_t room_for_step_ = 0;
   int64_t uploaded_bytes_ = 0;  // Since the last cut.
   size_t due_ = Forecast::kNever;
   std::atomic<bool> wants_cut_ = false;

@@ -16,7 +16,10 @@ _new_state: weakref.WeakKeyDictionary[Optimizer, list[torch.Tensor]] = weakref.W
 
 
 def _begin_step(optimizer: Optimizer, *_: object) -> None:
-    if not torch.compiler.is_compiling() and optimizer not in _new_state:
+    if torch.compiler.is_compiling():
+        return
+    _C.begin_step(sum(len(group["params"]) for group in optimizer.param_groups))
+    if optimizer not in _new_state:
         parameters = (each for group in optimizer.param_groups for each in group["params"])
         _new_state[optimizer] = [each for each in parameters if not optimizer.state.get(each)]
         for device in {each.device for each in _new_state[optimizer]}:
