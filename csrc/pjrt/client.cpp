@@ -59,6 +59,14 @@ Buffer Client::upload(const void* data, const hlo::Type& type, int device) const
 }
 
 void Client::download(PJRT_Buffer* buffer, const hlo::Type& type, void* data) const {
+  // The CPU plugin's buffers are row-major, and it would wake one more thread to copy them.
+  if (PJRT_CALL(plugin_, Buffer_IsOnCpu, .buffer = buffer).is_on_cpu) {
+    await(readiness(buffer));
+    void* memory =
+        PJRT_CALL(plugin_, Buffer_OpaqueDeviceMemoryDataPointer, .buffer = buffer).device_memory_ptr;
+    std::copy_n(static_cast<const std::byte*>(memory), type.bytes(), static_cast<std::byte*>(data));
+    return;
+  }
   // A TPU's own layout is often not row-major.
   hlo::Dims minor_to_major = hlo::range(0, type.rank());
   std::ranges::reverse(minor_to_major);
