@@ -157,7 +157,7 @@ def page_for(path: str) -> str:
 
 
 def written_pages(paths: Sequence[str]) -> Pages:
-    """These Markdown files, and a listing of each other file that they link to."""
+    """These Markdown files, their pictures, and a listing of each other file that they link to."""
     pages, queue = {}, list(paths)
 
     def relink(match: re.Match[str], folder: str) -> str:
@@ -171,6 +171,8 @@ def written_pages(paths: Sequence[str]) -> Pages:
             queue.append(f"{target}/README.md")
         elif file.is_file() and file.suffix == ".md":
             queue.append(target)
+        elif file.is_file() and file.suffix == ".svg":
+            pages[page] = file.read_text()
         elif file.is_file() and file not in NOTEBOOKS:
             page = f"source/{target.lstrip('.')}.md"
             language = {".py": "python", ".sh": "sh"}.get(file.suffix, "text")
