@@ -2,6 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 COMMA := ,
+LIBTPU := libtpu==0.0.55; platform_machine == 'x86_64'
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 CXX_SOURCES := $(wildcard csrc/*/*.cpp csrc/*/*.h)
@@ -15,6 +16,8 @@ build: .venv/built
 .venv/requirements: requirements-dev.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet $(PIP_ARGS) -r requirements-dev.txt
+	$(BIN)/python -m pip install --quiet $(PIP_ARGS) "$(LIBTPU)" || $(if $(REQUIRE_LIBTPU),false,\
+		echo "libtpu could not be installed. Until it is in .venv$(COMMA) nothing can be compiled for a TPU." >&2)
 	touch $@
 
 .venv/built: .venv/requirements pyproject.toml CMakeLists.txt $(CXX_SOURCES) $(wildcard csrc/*)

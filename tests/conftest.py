@@ -1,4 +1,3 @@
-import importlib.util
 import os
 import subprocess
 import sys
@@ -15,6 +14,7 @@ os.environ.update(
 )
 
 import torch  # noqa: E402
+from support import HAS_LIBTPU  # noqa: E402
 
 import torch_systolic  # noqa: E402, F401
 
@@ -22,8 +22,13 @@ sys.path.insert(0, str(Path(__file__).parent.parent / "benchmarks"))
 
 
 def pytest_runtest_setup(item):
-    if item.get_closest_marker("libtpu") and importlib.util.find_spec("libtpu") is None:
-        pytest.skip("libtpu exists only for Linux on x86-64")
+    if item.get_closest_marker("libtpu") and not HAS_LIBTPU:
+        pytest.skip("libtpu is not installed; it exists only for Linux on x86-64")
+
+
+def pytest_terminal_summary(terminalreporter):
+    if not HAS_LIBTPU:
+        terminalreporter.section("libtpu is not installed: nothing was compiled for a TPU", yellow=True)
 
 
 @pytest.fixture(autouse=True)

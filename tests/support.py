@@ -1,6 +1,7 @@
 """Counting what the device does, and comparing it with the CPU."""
 
 import contextlib
+import importlib.util
 import types
 
 import pytest
@@ -9,6 +10,7 @@ from torch.utils._pytree import tree_map_only
 
 from torch_systolic import _C
 
+HAS_LIBTPU = importlib.util.find_spec("libtpu") is not None
 needs_libtpu = pytest.mark.libtpu
 
 

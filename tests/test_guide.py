@@ -14,8 +14,12 @@ sys.path.append(str(Path(__file__).parent.parent / "tools"))
 
 import build_docs
 
-pytestmark = needs_libtpu
 NOTEBOOKS = {each.stem[3:]: each for each in build_docs.NOTEBOOKS}
+COMPILE_FOR_A_TPU = {"first_steps", "precision", "planning", "custom_kernels"}
+
+
+def case(name, *rest):
+    return pytest.param(name, *rest, marks=[needs_libtpu] if name in COMPILE_FOR_A_TPU else [])
 
 
 @functools.cache
@@ -97,7 +101,7 @@ def check(name, run):
     globals()[name](types.SimpleNamespace(**run.names))
 
 
-@pytest.mark.parametrize("name", NOTEBOOKS)
+@pytest.mark.parametrize("name", [case(name) for name in NOTEBOOKS])
 def test_notebook(name):
     check(name, ran(name))
 
@@ -106,21 +110,22 @@ def test_notebook(name):
 @pytest.mark.parametrize(
     ("name", "control", "value"),
     [
-        ("first_steps", "rate", 0.1),
-        ("fused_eager", "links", 7),
-        ("torch_compile", "depth", 7),
-        ("cache_and_shapes", "longest", 500),
-        ("precision", "inner", 4096),
-        ("planning", "width", 20480),
-        ("planning", "batch", 8192),
-        ("profiling_and_debugging", "steps", 100),
-        ("custom_kernels", "limit", 0.5),
+        case("first_steps", "rate", 0.1),
+        case("fused_eager", "links", 7),
+        case("torch_compile", "depth", 7),
+        case("cache_and_shapes", "longest", 500),
+        case("precision", "inner", 4096),
+        case("planning", "width", 20480),
+        case("planning", "batch", 8192),
+        case("profiling_and_debugging", "steps", 100),
+        case("custom_kernels", "limit", 0.5),
     ],
 )
 def test_a_slider_that_has_moved(name, control, value):
     check(name, build_docs.run_notebook(NOTEBOOKS[name], **{control: types.SimpleNamespace(value=value)}))
 
 
+@needs_libtpu
 def test_the_site(tmp_path):
     build_docs.build_site([ran(name) for name in NOTEBOOKS], tmp_path)
     pages = {each.relative_to(tmp_path).as_posix(): each.read_text() for each in tmp_path.rglob("*.html")}

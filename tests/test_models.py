@@ -1,8 +1,6 @@
 """Unmodified transformers models follow the CPU. `make test-full` runs each check on the real model."""
 
-import contextlib
 import copy
-import importlib.util
 import random
 
 import pytest
@@ -10,7 +8,7 @@ import torch
 import torch.nn.functional as F
 import transformers
 import workloads
-from support import assert_matches, counted, held_bytes, moved
+from support import HAS_LIBTPU, assert_matches, counted, held_bytes, moved
 
 sizes = pytest.mark.parametrize(
     "real", [False, pytest.param(True, marks=pytest.mark.full)], ids=["small", "real"]
@@ -21,8 +19,10 @@ compiling = pytest.mark.parametrize("compiles", [False, True], ids=["eager", "co
 
 @pytest.fixture(autouse=True)
 def _also_compile_for_a_tpu(_fresh_start):
-    has_libtpu = importlib.util.find_spec("libtpu")
-    with torch.tpu.verify("v6e:2x2") if has_libtpu else contextlib.nullcontext([None]) as reports:
+    if not HAS_LIBTPU:
+        yield
+        return
+    with torch.tpu.verify("v6e:2x2") as reports:
         yield
     assert reports
 

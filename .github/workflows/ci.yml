@@ -37,7 +37,7 @@ jobs:
       - run: sudo apt-get update && sudo apt-get install --yes doctest-dev
       - name: Choose the torch release
         run: sed --in-place "s/^torch==.*/torch==$TORCH/" requirements-dev.txt
-      - run: make ${{ matrix.target }} WERROR=ON
+      - run: make ${{ matrix.target }} WERROR=ON REQUIRE_LIBTPU=1
       - if: matrix.target == 'test-package'
         uses: actions/upload-artifact@v4
         with:
