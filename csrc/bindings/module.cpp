@@ -43,15 +43,10 @@ void register_backend(int tpu_chips, std::string libtpu, std::string cpu_plugin,
   profiler::register_profiler();
 }
 
-template <void (graph::Graph::*action)()>
-void on_each_graph() {
+template <auto action, typename... Arguments>
+void on_each_graph(Arguments... arguments) {
   if (pjrt::in_forked_child()) return;
-  for (graph::Graph* graph : graph::Graph::all()) (graph->*action)();
-}
-
-void begin_step(size_t parameters) {
-  if (pjrt::in_forked_child()) return;
-  for (graph::Graph* graph : graph::Graph::all()) graph->begin_step(parameters);
+  for (graph::Graph* graph : graph::Graph::all()) (graph->*action)(arguments...);
 }
 
 void expect_new_state(int device) { graph::Graph::of(device).expect_new_state(); }
@@ -142,7 +137,7 @@ PYBIND11_MODULE(_C, module) {
   define<held_bytes>(module, "held_bytes");
   define<default_generator>(module, "default_generator");
   define<on_each_graph<&graph::Graph::cut>>(module, "cut");
-  define<begin_step>(module, "begin_step");
+  define<on_each_graph<&graph::Graph::begin_step, size_t>>(module, "begin_step");
   define<aten::end_optimizer_step>(module, "end_step");
   define<expect_new_state>(module, "expect_new_state");
   define<shut_down>(module, "shut_down");
