@@ -2,7 +2,7 @@
 PYTHON ?= python3
 BIN := .venv/bin
 COMMA := ,
-LIBTPU := libtpu==0.0.55; platform_machine == 'x86_64'
+LIBTPU = $(shell $(PYTHON) -c 'import tomllib; print(*tomllib.load(open("pyproject.toml", "rb"))["project"]["optional-dependencies"]["tpu"])')
 export PATH := $(CURDIR)/$(BIN):$(PATH)
 
 CXX_SOURCES := $(wildcard csrc/*/*.cpp csrc/*/*.h)
@@ -13,14 +13,14 @@ CXX_TESTS := $(wildcard tests/cpp/*.cpp tests/cpp/*.h)
 
 build: .venv/built
 
-.venv/requirements: requirements-dev.txt
+.venv/requirements: requirements-dev.txt pyproject.toml
 	test -x $(BIN)/python || $(PYTHON) -m venv .venv
 	$(BIN)/python -m pip install --quiet $(PIP_ARGS) -r requirements-dev.txt
 	$(BIN)/python -m pip install --quiet $(PIP_ARGS) "$(LIBTPU)" || $(if $(REQUIRE_LIBTPU),false,\
 		echo "libtpu could not be installed. Until it is in .venv$(COMMA) nothing can be compiled for a TPU." >&2)
 	touch $@
 
-.venv/built: .venv/requirements pyproject.toml CMakeLists.txt $(CXX_SOURCES) $(wildcard csrc/*)
+.venv/built: .venv/requirements CMakeLists.txt $(CXX_SOURCES) $(wildcard csrc/*)
 	@echo "Building the extension. From nothing, this takes about five minutes on two cores."
 	$(BIN)/python -m pip install --quiet --no-build-isolation --no-deps --editable . \
 		--config-settings=build-dir=build/dev --config-settings=cmake.define.SYSTOLIC_WERROR=$(or $(WERROR),OFF)
